@@ -1,0 +1,88 @@
+# Every target installs what it needs into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+NPM := $(BIN)/python scripts/npm.py
+OLDEST := .venv/oldest
+PACKAGING := pyproject.toml setup.py
+PROTOS := $(shell find protos -name '*.proto')
+
+# Generated code refuses an older runtime, so it comes from the oldest grpcio-tools that we support.
+# That release caps protobuf, so it gets an environment of its own.
+GRPCIO_TOOLS := 1.74.0
+PROTOC_VENV := .venv/protoc-$(GRPCIO_TOOLS)
+protoc = $(PROTOC_VENV)/bin/python -m grpc_tools.protoc -Iprotos \
+	--python_out=$(1) --pyi_out=$(1) $(PROTOS)
+
+.PHONY: demo test test-oldest lint format bench bundle protos check-protos check-frontend chromium
+
+demo: .venv/demo.stamp bundle
+	$(BIN)/tb-debugger demo torch
+
+# Installs and static checks take one core each, so they run two at a time.
+test:
+	$(MAKE) --jobs 2 .venv/dev.stamp chromium check-protos check-frontend lint $(OLDEST)/.stamp
+	$(MAKE) bundle
+	$(MAKE) test-oldest
+	$(BIN)/pytest --numprocesses 2
+
+# The server's tests, on the oldest Python and dependencies that we declare, with no framework.
+test-oldest: $(OLDEST)/.stamp
+	FRAMEWORK_PYTHON=$(abspath $(BIN))/python $(OLDEST)/bin/pytest --numprocesses 2 \
+		$(addprefix tests/,control core recording server tensors web wire test_plugin.py) \
+		-k 'not at_random_moments'
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks $(ONLY)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: .venv/dev.stamp frontend/node_modules/.stamp
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(NPM) run format
+
+bundle: frontend/node_modules/.stamp
+	$(NPM) run build
+
+check-frontend: frontend/node_modules/.stamp
+	$(NPM) run check
+	$(NPM) test
+
+protos: $(PROTOC_VENV)/.stamp
+	$(call protoc,.)
+
+check-protos: $(PROTOC_VENV)/.stamp
+	rm -rf build/protos && mkdir -p build/protos
+	$(call protoc,build/protos)
+	@for file in $$(cd build/protos && find . -type f) $$(find tb_debugger_plugin -name '*_pb2.py'); \
+	do diff -u $$file build/protos/$$file || { echo "$$file is stale. Run: make protos"; exit 1; }; \
+	done
+
+chromium:
+	@scripts/chromium.sh
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra of pyproject.toml.
+.venv/%.stamp: $(PACKAGING) | $(BIN)/python
+	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
+	touch $@
+
+$(OLDEST)/.stamp: .venv/dev.stamp
+	$(BIN)/python scripts/oldest.py $(OLDEST)
+	touch $@
+
+$(PROTOC_VENV)/.stamp: | $(BIN)/python
+	$(BIN)/python -m venv $(PROTOC_VENV)
+	$(PROTOC_VENV)/bin/python -m pip install --disable-pip-version-check --quiet \
+		grpcio-tools==$(GRPCIO_TOOLS)
+	touch $@
+
+frontend/node_modules/.stamp: frontend/package-lock.json | $(BIN)/python
+	$(NPM) ci --no-audit --no-fund
+	touch $@

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Makes sure that the browser tests have a Chromium: installs it if we may, or prints the command.
+set -eu
+
+if [ -n "${CHROMIUM:-}" ] || command -v chromium >/dev/null; then
+    exit 0
+fi
+
+if command -v apt-get >/dev/null; then
+    install="apt-get update && apt-get install -y --no-install-recommends chromium"
+elif command -v dnf >/dev/null; then
+    install="dnf install -y chromium"
+else
+    echo "The browser tests need Chromium. Install it, or set CHROMIUM to Chrome's path." >&2
+    exit 1
+fi
+
+if [ "$(id -u)" = 0 ]; then
+    DEBIAN_FRONTEND=noninteractive sh -c "$install"
+else
+    echo "The browser tests need Chromium. Set CHROMIUM to Chrome's path, or run:" >&2
+    echo "    sudo sh -c '$install'" >&2
+    exit 1
+fi

@@ -1,0 +1,45 @@
+"""Builds the front end into the package. Everything else is in pyproject.toml."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import Command, setup
+from setuptools.command.build import build
+
+sys.path.insert(0, str(Path(__file__).resolve().parent / "scripts"))
+import npm
+
+STATIC = Path("tb_debugger_plugin", "static")
+
+
+class BuildFrontend(Command):
+    description = "bundle the front end"
+    editable_mode = False
+
+    def initialize_options(self) -> None:
+        self.build_lib = None
+
+    def finalize_options(self) -> None:
+        self.set_undefined_options("build_py", ("build_lib", "build_lib"))
+
+    def run(self) -> None:
+        target = STATIC if self.editable_mode else self.build_lib / STATIC
+        # In a copy, because `npm ci --omit=dev` would empty a developer's node_modules.
+        with tempfile.TemporaryDirectory() as scratch:
+            frontend = Path(scratch, "frontend")
+            shutil.copytree(npm.FRONTEND, frontend, ignore=shutil.ignore_patterns("node_modules"))
+            npm.run("ci", "--omit=dev", "--no-audit", "--no-fund", cwd=frontend)
+            npm.run("run", "build", cwd=frontend)
+            shutil.copytree(scratch / STATIC, target, dirs_exist_ok=True)
+
+
+class Build(build):
+    sub_commands = [*build.sub_commands, ("build_frontend", None)]  # noqa: RUF012
+
+
+setup(
+    cmdclass={"build": Build, "build_frontend": BuildFrontend},
+    setup_requires=[] if npm.system_npm() else [npm.NODE_WHEEL],
+)
