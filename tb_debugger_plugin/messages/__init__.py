@@ -1,0 +1,1 @@
+"""What every source tells the core, as frozen dataclasses."""

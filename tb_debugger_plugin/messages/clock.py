@@ -1,0 +1,7 @@
+"""Messages tell the time in microseconds since the epoch."""
+
+import time
+
+
+def now() -> float:
+    return time.time() * 1e6

@@ -1,0 +1,110 @@
+"""The ops of a step, and where in the source they come from."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple, TypeAlias
+
+# With this variant, the slot counts the op's inputs. An input may be a view of another op's output.
+INPUT = "input"
+# The gradient of a parameter.
+GRADIENT = "grad"
+MAX_SLOT = 999_999
+_TENSOR_NAME = re.compile(r"(.+):([0-9]{1,6})(?::([^:0-9][^:]*))?", re.DOTALL)
+
+
+class Phase(Enum):
+    INPUT = "input"
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    OPTIMIZER = "optimizer"
+    STATE = "state"
+
+
+class TensorId(NamedTuple):
+    """One output of an op. It is stable from step to step, and from one start to the next."""
+
+    op: str
+    slot: int = 0
+    # Empty for the output itself. Otherwise INPUT, GRADIENT, or the name of a summary that a
+    # source sends in place of the value.
+    variant: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.op}:{self.slot}" + (f":{self.variant}" if self.variant else "")
+
+    @classmethod
+    def parse(cls, text: str) -> "TensorId":
+        if match := _TENSOR_NAME.fullmatch(text):
+            return cls(match[1], int(match[2]), match[3] or "")
+        raise ValueError(f"{text!r} is not a tensor's name, such as dense/MatMul:0")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    library: bool
+
+
+Stack: TypeAlias = tuple[Frame, ...]
+"""Outermost frame first."""
+
+
+class Output(NamedTuple):
+    """A tensor that has a gate."""
+
+    tensor: TensorId
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    name: str
+    type: str
+    # The names of the scopes around it, joined by slashes.
+    scope: str = ""
+    phase: Phase = Phase.FORWARD
+    device: str = ""
+    inputs: tuple[TensorId, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    frames: Stack = ()
+    # Of its outputs when it first ran, from a source that knows them. Later steps may differ.
+    shapes: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def line(self) -> Frame | None:
+        """The innermost frame in the user's own code."""
+        return next((frame for frame in reversed(self.frames) if not frame.library), None)
+
+
+_LABEL_LENGTH = 80
+
+
+class StepKey(NamedTuple):
+    """Tells one kind of step from another: what it is fed, gives back, and runs for effect."""
+
+    inputs: str = ""
+    outputs: str = ""
+    targets: str = ""
+
+    @property
+    def label(self) -> str:
+        label = ",".join(filter(None, (self.targets, self.outputs))).replace(",", ", ") or "step"
+        return label if len(label) <= _LABEL_LENGTH else label[: _LABEL_LENGTH - 1] + "…"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    key: StepKey
+    # In the order they run.
+    ops: tuple[Op, ...]
+    # By device, a serialized GraphDef with the ops' attributes, from a source that has one.
+    definitions: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: str
+    lines: tuple[str, ...]

@@ -1,0 +1,20 @@
+"""Sizes in bytes, as people type them."""
+
+import re
+
+# The smallest cap on a recording that leaves room for a finding.
+MIN_DISK = 64 << 10
+
+_SIZE = re.compile(r"\s*(\d{1,12}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(?:i?b)?|(b))?\s*", re.IGNORECASE)
+_UNITS = "bkmgt"
+
+
+def parse_size(text: str) -> int:
+    """Read `512`, `512MB` or `1.5G`. A bare number is in MB, and units are powers of 1024."""
+    match = _SIZE.fullmatch(text)
+    size = 0
+    if match:
+        size = int(float(match[1]) * 1024 ** _UNITS.index((match[2] or match[3] or "m").lower()))
+    if size <= 0:
+        raise ValueError(f"{text!r} is not a size above zero, such as 512 (in MB) or 2GB")
+    return size

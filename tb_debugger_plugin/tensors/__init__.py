@@ -1,0 +1,1 @@
+"""Decoding, health, slices and images of tensors. Knows arrays, and no framework."""

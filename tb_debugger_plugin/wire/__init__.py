@@ -1,0 +1,1 @@
+"""Generated protobuf code. `make protos` writes it from protos/."""

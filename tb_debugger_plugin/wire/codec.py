@@ -1,0 +1,243 @@
+"""Messages as bytes: the one encoding for the link and for recordings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from tb_debugger_plugin.messages.events import (
+    Job,
+    ProgramEnd,
+    ProgramStart,
+    StepEnd,
+    StepStart,
+    Value,
+)
+from tb_debugger_plugin.messages.findings import Finding, LeadUp, Sighting, Trend
+from tb_debugger_plugin.messages.graph import Graph, SourceFile, StepKey
+from tb_debugger_plugin.messages.log import MAX_TEXT_LENGTH, Event, Level
+from tb_debugger_plugin.messages.stream import Message
+from tb_debugger_plugin.wire import messages_pb2 as pb
+from tb_debugger_plugin.wire.counting import MAX_GRAPH_OPS, has_more_than
+from tb_debugger_plugin.wire.ops import pack_ops, unpack_ops
+from tb_debugger_plugin.wire.text import pack_text, unpack_text
+from tb_debugger_plugin.wire.values import pack_value, unpack_value
+
+_TRENDS = {pb.Finding.Trend.Value(trend.name): trend for trend in Trend}
+_LEVELS = {pb.Event.Level.Value(level.name): level for level in Level}
+# The last that `datetime` can show in any time zone.
+_LAST_TIME = 253_400_000_000e6
+_GRAPH_OPS = pb.Message.GRAPH_FIELD_NUMBER, pb.Graph.OPS_FIELD_NUMBER, pb.Ops.OPS_FIELD_NUMBER
+
+
+def encode(message: Message) -> bytes:
+    kind, pack = _PACKERS[type(message)]
+    return pb.Message(**{kind: pack(message)}).SerializeToString()
+
+
+def decode(data: bytes) -> Message | None:
+    """None for a kind of message from a later release. Raises ValueError if it is malformed."""
+    if not data:
+        raise ValueError("the message is empty")
+    if has_more_than(MAX_GRAPH_OPS, data, _GRAPH_OPS):
+        raise ValueError(f"the graph is over the limit of {MAX_GRAPH_OPS:,} ops")
+    try:
+        packed = pb.Message.FromString(data)
+        kind = packed.WhichOneof("kind")
+        return None if kind is None else _UNPACKERS[kind](getattr(packed, kind))
+    except (DecodeError, IndexError, OverflowError) as error:
+        raise ValueError(f"the message is malformed: {error}") from None
+
+
+def _pack_program_start(start: ProgramStart) -> pb.ProgramStart:
+    job = start.job
+    return pb.ProgramStart(
+        id=pack_text(start.id),
+        name=pack_text(start.name),
+        framework=pack_text(start.framework),
+        time=start.time,
+        rank=start.rank,
+        read_only=start.read_only,
+        job=pb.Job(id=pack_text(job.id), size=job.size, timeout=job.timeout) if job else None,
+    )
+
+
+def _unpack_program_start(packed: pb.ProgramStart) -> ProgramStart:
+    # Every poll of the page repeats these.
+    texts = packed.id, packed.name, packed.framework
+    program_id, name, framework = (unpack_text(each)[:MAX_TEXT_LENGTH] for each in texts)
+    job = Job(unpack_text(packed.job.id), packed.job.size, packed.job.timeout)
+    return ProgramStart(
+        program_id,
+        name,
+        framework,
+        packed.time,
+        packed.rank,
+        packed.read_only,
+        job if job.id else None,
+    )
+
+
+def _pack_program_end(end: ProgramEnd) -> pb.ProgramEnd:
+    return pb.ProgramEnd(time=end.time, steps=end.steps, error=pack_text(end.error))
+
+
+def _unpack_program_end(packed: pb.ProgramEnd) -> ProgramEnd:
+    return ProgramEnd(packed.time, packed.steps, unpack_text(packed.error))
+
+
+def _pack_event(event: Event) -> pb.Event:
+    return pb.Event(
+        time=event.time,
+        level=event.level.name,
+        kind=pack_text(event.kind),
+        text=pack_text(event.text),
+        step=event.step,
+        number=event.number,
+    )
+
+
+def _unpack_event(packed: pb.Event) -> Event:
+    if not 0 <= packed.time < _LAST_TIME:
+        raise ValueError(f"the event's time is {packed.time}")
+    return Event(
+        packed.time,
+        _LEVELS.get(packed.level, Level.INFO),
+        unpack_text(packed.kind)[:MAX_TEXT_LENGTH],
+        unpack_text(packed.text)[:MAX_TEXT_LENGTH],
+        packed.step if packed.HasField("step") else None,
+        packed.number if packed.HasField("number") else None,
+    )
+
+
+def _pack_source_file(file: SourceFile) -> pb.SourceFile:
+    return pb.SourceFile(path=pack_text(file.path), lines=map(pack_text, file.lines))
+
+
+def _unpack_source_file(packed: pb.SourceFile) -> SourceFile:
+    return SourceFile(unpack_text(packed.path), tuple(map(unpack_text, packed.lines)))
+
+
+def _pack_key(key: StepKey) -> pb.StepKey:
+    inputs, outputs, targets = map(pack_text, key)
+    return pb.StepKey(inputs=inputs, outputs=outputs, targets=targets)
+
+
+def _unpack_key(packed: pb.StepKey) -> StepKey:
+    return StepKey(*map(unpack_text, (packed.inputs, packed.outputs, packed.targets)))
+
+
+def _pack_graph(graph: Graph) -> pb.Graph:
+    definitions = [
+        pb.Graph.Definition(device=pack_text(device), graph_def=graph_def)
+        for device, graph_def in graph.definitions.items()
+    ]
+    return pb.Graph(key=_pack_key(graph.key), ops=pack_ops(graph.ops), definitions=definitions)
+
+
+def _unpack_graph(packed: pb.Graph) -> Graph:
+    definitions = {unpack_text(each.device): each.graph_def for each in packed.definitions}
+    return Graph(_unpack_key(packed.key), unpack_ops(packed.ops), definitions)
+
+
+def _pack_step_start(start: StepStart) -> pb.StepStart:
+    return pb.StepStart(step=start.step, key=_pack_key(start.key), time=start.time)
+
+
+def _unpack_step_start(packed: pb.StepStart) -> StepStart:
+    return StepStart(packed.step, _unpack_key(packed.key), packed.time)
+
+
+def _pack_step_end(end: StepEnd) -> pb.StepEnd:
+    return pb.StepEnd(
+        step=end.step,
+        time=end.time,
+        loss=end.loss,
+        gradient_norm=end.gradient_norm,
+        parameter_norm=end.parameter_norm,
+    )
+
+
+def _unpack_step_end(packed: pb.StepEnd) -> StepEnd:
+    return StepEnd(
+        packed.step,
+        packed.time,
+        packed.loss if packed.HasField("loss") else None,
+        packed.gradient_norm if packed.HasField("gradient_norm") else None,
+        packed.parameter_norm if packed.HasField("parameter_norm") else None,
+    )
+
+
+def _pack_finding(finding: Finding) -> pb.Finding:
+    sightings = (*finding.chain, *finding.candidates)
+    packed = [
+        pb.Finding.Sighting(
+            op=position,
+            step=each.step,
+            slot=each.slot,
+            index=None if each.index is None else pb.Finding.Index(positions=each.index),
+            number=each.number,
+        )
+        for position, each in enumerate(sightings)
+    ]
+    return pb.Finding(
+        rule=pack_text(finding.rule),
+        step=finding.step,
+        summary=pack_text(finding.summary),
+        harm=pack_text(finding.harm),
+        ops=pack_ops(each.op for each in sightings),
+        chain=packed[: len(finding.chain)],
+        trend=finding.lead_up.trend.name,
+        lead_up=pack_text(finding.lead_up.sentence),
+        lead_up_steps=map(_pack_step_end, finding.lead_up.steps),
+        omitted=finding.omitted,
+        candidates=packed[len(finding.chain) :],
+        source=pack_text(finding.source),
+        cure=pack_text(finding.cure),
+        notes=map(pack_text, finding.notes),
+        values=map(pack_value, finding.values),
+    )
+
+
+def _unpack_finding(packed: pb.Finding) -> Finding:
+    if not packed.chain:
+        raise ValueError("the finding has no culprit")
+    ops = unpack_ops(packed.ops)
+
+    def sighting(each: pb.Finding.Sighting) -> Sighting:
+        index = tuple(each.index.positions) if each.HasField("index") else None
+        return Sighting(ops[each.op], each.step, each.slot, index, each.number)
+
+    return Finding(
+        rule=unpack_text(packed.rule),
+        step=packed.step,
+        summary=unpack_text(packed.summary),
+        harm=unpack_text(packed.harm),
+        chain=tuple(map(sighting, packed.chain)),
+        lead_up=LeadUp(
+            _TRENDS.get(packed.trend, Trend.EARLY),
+            unpack_text(packed.lead_up),
+            tuple(map(_unpack_step_end, packed.lead_up_steps)),
+        ),
+        omitted=packed.omitted,
+        candidates=tuple(map(sighting, packed.candidates)),
+        source=unpack_text(packed.source),
+        cure=unpack_text(packed.cure),
+        notes=tuple(map(unpack_text, packed.notes)),
+        values=tuple(map(unpack_value, packed.values)),
+    )
+
+
+_KINDS: list[tuple[type, str, Callable[[Any], Any], Callable[[Any], Message]]] = [
+    (ProgramStart, "program_start", _pack_program_start, _unpack_program_start),
+    (SourceFile, "source_file", _pack_source_file, _unpack_source_file),
+    (Graph, "graph", _pack_graph, _unpack_graph),
+    (StepStart, "step_start", _pack_step_start, _unpack_step_start),
+    (Value, "value", pack_value, unpack_value),
+    (StepEnd, "step_end", _pack_step_end, _unpack_step_end),
+    (Finding, "finding", _pack_finding, _unpack_finding),
+    (Event, "event", _pack_event, _unpack_event),
+    (ProgramEnd, "program_end", _pack_program_end, _unpack_program_end),
+]
+_PACKERS = {cls: (kind, pack) for cls, kind, pack, _ in _KINDS}
+_UNPACKERS = {kind: unpack for _, kind, _, unpack in _KINDS}

@@ -1,0 +1,356 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Message(_message.Message):
+    __slots__ = ("program_start", "source_file", "graph", "step_start", "value", "step_end", "finding", "program_end", "event")
+    PROGRAM_START_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FILE_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    STEP_START_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    STEP_END_FIELD_NUMBER: _ClassVar[int]
+    FINDING_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_END_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    program_start: ProgramStart
+    source_file: SourceFile
+    graph: Graph
+    step_start: StepStart
+    value: Value
+    step_end: StepEnd
+    finding: Finding
+    program_end: ProgramEnd
+    event: Event
+    def __init__(self, program_start: _Optional[_Union[ProgramStart, _Mapping]] = ..., source_file: _Optional[_Union[SourceFile, _Mapping]] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., step_start: _Optional[_Union[StepStart, _Mapping]] = ..., value: _Optional[_Union[Value, _Mapping]] = ..., step_end: _Optional[_Union[StepEnd, _Mapping]] = ..., finding: _Optional[_Union[Finding, _Mapping]] = ..., program_end: _Optional[_Union[ProgramEnd, _Mapping]] = ..., event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
+
+class ProgramStart(_message.Message):
+    __slots__ = ("id", "name", "framework", "time", "rank", "read_only", "job")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    id: bytes
+    name: bytes
+    framework: bytes
+    time: float
+    rank: int
+    read_only: bool
+    job: Job
+    def __init__(self, id: _Optional[bytes] = ..., name: _Optional[bytes] = ..., framework: _Optional[bytes] = ..., time: _Optional[float] = ..., rank: _Optional[int] = ..., read_only: bool = ..., job: _Optional[_Union[Job, _Mapping]] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("id", "size", "timeout")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    id: bytes
+    size: int
+    timeout: float
+    def __init__(self, id: _Optional[bytes] = ..., size: _Optional[int] = ..., timeout: _Optional[float] = ...) -> None: ...
+
+class ProgramEnd(_message.Message):
+    __slots__ = ("time", "steps", "error")
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    time: float
+    steps: int
+    error: bytes
+    def __init__(self, time: _Optional[float] = ..., steps: _Optional[int] = ..., error: _Optional[bytes] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("time", "level", "kind", "text", "step", "number")
+    class Level(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        INFO: _ClassVar[Event.Level]
+        DEBUG: _ClassVar[Event.Level]
+        WARNING: _ClassVar[Event.Level]
+        ERROR: _ClassVar[Event.Level]
+    INFO: Event.Level
+    DEBUG: Event.Level
+    WARNING: Event.Level
+    ERROR: Event.Level
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    time: float
+    level: Event.Level
+    kind: bytes
+    text: bytes
+    step: int
+    number: int
+    def __init__(self, time: _Optional[float] = ..., level: _Optional[_Union[Event.Level, str]] = ..., kind: _Optional[bytes] = ..., text: _Optional[bytes] = ..., step: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
+
+class SourceFile(_message.Message):
+    __slots__ = ("path", "lines")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    path: bytes
+    lines: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, path: _Optional[bytes] = ..., lines: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class StepKey(_message.Message):
+    __slots__ = ("inputs", "outputs", "targets")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    inputs: bytes
+    outputs: bytes
+    targets: bytes
+    def __init__(self, inputs: _Optional[bytes] = ..., outputs: _Optional[bytes] = ..., targets: _Optional[bytes] = ...) -> None: ...
+
+class StepStart(_message.Message):
+    __slots__ = ("step", "key", "time")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    key: StepKey
+    time: float
+    def __init__(self, step: _Optional[int] = ..., key: _Optional[_Union[StepKey, _Mapping]] = ..., time: _Optional[float] = ...) -> None: ...
+
+class StepEnd(_message.Message):
+    __slots__ = ("step", "time", "loss", "gradient_norm", "parameter_norm")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    GRADIENT_NORM_FIELD_NUMBER: _ClassVar[int]
+    PARAMETER_NORM_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    time: float
+    loss: float
+    gradient_norm: float
+    parameter_norm: float
+    def __init__(self, step: _Optional[int] = ..., time: _Optional[float] = ..., loss: _Optional[float] = ..., gradient_norm: _Optional[float] = ..., parameter_norm: _Optional[float] = ...) -> None: ...
+
+class Ops(_message.Message):
+    __slots__ = ("texts", "frames", "stacks", "ops")
+    class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        FORWARD: _ClassVar[Ops.Phase]
+        INPUT: _ClassVar[Ops.Phase]
+        BACKWARD: _ClassVar[Ops.Phase]
+        OPTIMIZER: _ClassVar[Ops.Phase]
+        STATE: _ClassVar[Ops.Phase]
+    FORWARD: Ops.Phase
+    INPUT: Ops.Phase
+    BACKWARD: Ops.Phase
+    OPTIMIZER: Ops.Phase
+    STATE: Ops.Phase
+    class Frame(_message.Message):
+        __slots__ = ("file", "line", "function", "library")
+        FILE_FIELD_NUMBER: _ClassVar[int]
+        LINE_FIELD_NUMBER: _ClassVar[int]
+        FUNCTION_FIELD_NUMBER: _ClassVar[int]
+        LIBRARY_FIELD_NUMBER: _ClassVar[int]
+        file: int
+        line: int
+        function: int
+        library: bool
+        def __init__(self, file: _Optional[int] = ..., line: _Optional[int] = ..., function: _Optional[int] = ..., library: bool = ...) -> None: ...
+    class Stack(_message.Message):
+        __slots__ = ("frames",)
+        FRAMES_FIELD_NUMBER: _ClassVar[int]
+        frames: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, frames: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Op(_message.Message):
+        __slots__ = ("name", "type", "scope", "phase", "device", "inputs", "outputs", "stack", "shapes")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        TYPE_FIELD_NUMBER: _ClassVar[int]
+        SCOPE_FIELD_NUMBER: _ClassVar[int]
+        PHASE_FIELD_NUMBER: _ClassVar[int]
+        DEVICE_FIELD_NUMBER: _ClassVar[int]
+        INPUTS_FIELD_NUMBER: _ClassVar[int]
+        OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+        STACK_FIELD_NUMBER: _ClassVar[int]
+        SHAPES_FIELD_NUMBER: _ClassVar[int]
+        name: int
+        type: int
+        scope: int
+        phase: Ops.Phase
+        device: int
+        inputs: _containers.RepeatedScalarFieldContainer[int]
+        outputs: _containers.RepeatedScalarFieldContainer[int]
+        stack: int
+        shapes: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[int] = ..., type: _Optional[int] = ..., scope: _Optional[int] = ..., phase: _Optional[_Union[Ops.Phase, str]] = ..., device: _Optional[int] = ..., inputs: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., stack: _Optional[int] = ..., shapes: _Optional[_Iterable[int]] = ...) -> None: ...
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    STACKS_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    texts: _containers.RepeatedScalarFieldContainer[bytes]
+    frames: _containers.RepeatedCompositeFieldContainer[Ops.Frame]
+    stacks: _containers.RepeatedCompositeFieldContainer[Ops.Stack]
+    ops: _containers.RepeatedCompositeFieldContainer[Ops.Op]
+    def __init__(self, texts: _Optional[_Iterable[bytes]] = ..., frames: _Optional[_Iterable[_Union[Ops.Frame, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[Ops.Stack, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[Ops.Op, _Mapping]]] = ...) -> None: ...
+
+class Graph(_message.Message):
+    __slots__ = ("key", "ops", "definitions")
+    class Definition(_message.Message):
+        __slots__ = ("device", "graph_def")
+        DEVICE_FIELD_NUMBER: _ClassVar[int]
+        GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
+        device: bytes
+        graph_def: bytes
+        def __init__(self, device: _Optional[bytes] = ..., graph_def: _Optional[bytes] = ...) -> None: ...
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    DEFINITIONS_FIELD_NUMBER: _ClassVar[int]
+    key: StepKey
+    ops: Ops
+    definitions: _containers.RepeatedCompositeFieldContainer[Graph.Definition]
+    def __init__(self, key: _Optional[_Union[StepKey, _Mapping]] = ..., ops: _Optional[_Union[Ops, _Mapping]] = ..., definitions: _Optional[_Iterable[_Union[Graph.Definition, _Mapping]]] = ...) -> None: ...
+
+class TensorId(_message.Message):
+    __slots__ = ("op", "slot", "variant")
+    OP_FIELD_NUMBER: _ClassVar[int]
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    op: bytes
+    slot: int
+    variant: bytes
+    def __init__(self, op: _Optional[bytes] = ..., slot: _Optional[int] = ..., variant: _Optional[bytes] = ...) -> None: ...
+
+class Health(_message.Message):
+    __slots__ = ("nan", "neg_inf", "pos_inf", "negative", "zero", "positive", "min", "max", "mean", "variance")
+    NAN_FIELD_NUMBER: _ClassVar[int]
+    NEG_INF_FIELD_NUMBER: _ClassVar[int]
+    POS_INF_FIELD_NUMBER: _ClassVar[int]
+    NEGATIVE_FIELD_NUMBER: _ClassVar[int]
+    ZERO_FIELD_NUMBER: _ClassVar[int]
+    POSITIVE_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    VARIANCE_FIELD_NUMBER: _ClassVar[int]
+    nan: int
+    neg_inf: int
+    pos_inf: int
+    negative: int
+    zero: int
+    positive: int
+    min: float
+    max: float
+    mean: float
+    variance: float
+    def __init__(self, nan: _Optional[int] = ..., neg_inf: _Optional[int] = ..., pos_inf: _Optional[int] = ..., negative: _Optional[int] = ..., zero: _Optional[int] = ..., positive: _Optional[int] = ..., min: _Optional[float] = ..., max: _Optional[float] = ..., mean: _Optional[float] = ..., variance: _Optional[float] = ...) -> None: ...
+
+class Array(_message.Message):
+    __slots__ = ("dtype", "shape", "numbers", "strings")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    STRINGS_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    numbers: bytes
+    strings: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., numbers: _Optional[bytes] = ..., strings: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Value(_message.Message):
+    __slots__ = ("tensor", "device", "step", "time", "dtype", "shape", "content", "health", "array", "replayed")
+    class Content(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STORED: _ClassVar[Value.Content]
+        EVICTED: _ClassVar[Value.Content]
+        UNSENT: _ClassVar[Value.Content]
+        UNINITIALIZED: _ClassVar[Value.Content]
+        UNSUPPORTED: _ClassVar[Value.Content]
+    STORED: Value.Content
+    EVICTED: Value.Content
+    UNSENT: Value.Content
+    UNINITIALIZED: Value.Content
+    UNSUPPORTED: Value.Content
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    REPLAYED_FIELD_NUMBER: _ClassVar[int]
+    tensor: TensorId
+    device: bytes
+    step: int
+    time: float
+    dtype: bytes
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    content: Value.Content
+    health: Health
+    array: Array
+    replayed: bool
+    def __init__(self, tensor: _Optional[_Union[TensorId, _Mapping]] = ..., device: _Optional[bytes] = ..., step: _Optional[int] = ..., time: _Optional[float] = ..., dtype: _Optional[bytes] = ..., shape: _Optional[_Iterable[int]] = ..., content: _Optional[_Union[Value.Content, str]] = ..., health: _Optional[_Union[Health, _Mapping]] = ..., array: _Optional[_Union[Array, _Mapping]] = ..., replayed: bool = ...) -> None: ...
+
+class Finding(_message.Message):
+    __slots__ = ("rule", "step", "summary", "harm", "ops", "chain", "trend", "lead_up", "lead_up_steps", "omitted", "candidates", "source", "cure", "notes", "values")
+    class Trend(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        EARLY: _ClassVar[Finding.Trend]
+        SUDDEN: _ClassVar[Finding.Trend]
+        DIVERGENCE: _ClassVar[Finding.Trend]
+    EARLY: Finding.Trend
+    SUDDEN: Finding.Trend
+    DIVERGENCE: Finding.Trend
+    class Index(_message.Message):
+        __slots__ = ("positions",)
+        POSITIONS_FIELD_NUMBER: _ClassVar[int]
+        positions: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, positions: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Sighting(_message.Message):
+        __slots__ = ("op", "step", "slot", "index", "number")
+        OP_FIELD_NUMBER: _ClassVar[int]
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        SLOT_FIELD_NUMBER: _ClassVar[int]
+        INDEX_FIELD_NUMBER: _ClassVar[int]
+        NUMBER_FIELD_NUMBER: _ClassVar[int]
+        op: int
+        step: int
+        slot: int
+        index: Finding.Index
+        number: float
+        def __init__(self, op: _Optional[int] = ..., step: _Optional[int] = ..., slot: _Optional[int] = ..., index: _Optional[_Union[Finding.Index, _Mapping]] = ..., number: _Optional[float] = ...) -> None: ...
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    HARM_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    CHAIN_FIELD_NUMBER: _ClassVar[int]
+    TREND_FIELD_NUMBER: _ClassVar[int]
+    LEAD_UP_FIELD_NUMBER: _ClassVar[int]
+    LEAD_UP_STEPS_FIELD_NUMBER: _ClassVar[int]
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CURE_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    rule: bytes
+    step: int
+    summary: bytes
+    harm: bytes
+    ops: Ops
+    chain: _containers.RepeatedCompositeFieldContainer[Finding.Sighting]
+    trend: Finding.Trend
+    lead_up: bytes
+    lead_up_steps: _containers.RepeatedCompositeFieldContainer[StepEnd]
+    omitted: int
+    candidates: _containers.RepeatedCompositeFieldContainer[Finding.Sighting]
+    source: bytes
+    cure: bytes
+    notes: _containers.RepeatedScalarFieldContainer[bytes]
+    values: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, rule: _Optional[bytes] = ..., step: _Optional[int] = ..., summary: _Optional[bytes] = ..., harm: _Optional[bytes] = ..., ops: _Optional[_Union[Ops, _Mapping]] = ..., chain: _Optional[_Iterable[_Union[Finding.Sighting, _Mapping]]] = ..., trend: _Optional[_Union[Finding.Trend, str]] = ..., lead_up: _Optional[bytes] = ..., lead_up_steps: _Optional[_Iterable[_Union[StepEnd, _Mapping]]] = ..., omitted: _Optional[int] = ..., candidates: _Optional[_Iterable[_Union[Finding.Sighting, _Mapping]]] = ..., source: _Optional[bytes] = ..., cure: _Optional[bytes] = ..., notes: _Optional[_Iterable[bytes]] = ..., values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
