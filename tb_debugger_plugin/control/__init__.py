@@ -1,0 +1,1 @@
+"""Run control as pure functions, so that the server and a probe decide alike."""

@@ -1,0 +1,62 @@
+"""The three kinds of non-finite number, as bits. Where paths meet, the higher one is followed."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.health import Health, real_numbers
+
+NEG_INF, POS_INF, NAN = 1, 2, 4
+BY_PRIORITY = (NAN, POS_INF, NEG_INF)
+NUMBERS = {NAN: math.nan, POS_INF: math.inf, NEG_INF: -math.inf}
+
+Position: TypeAlias = tuple[int, ...]
+
+
+def kind_of(number: float) -> int:
+    """0 for a finite number."""
+    if math.isnan(number):
+        return NAN
+    return 0 if math.isfinite(number) else POS_INF if number > 0 else NEG_INF
+
+
+def kinds_in(health: Health) -> int:
+    return NAN * bool(health.nan) | POS_INF * bool(health.pos_inf) | NEG_INF * bool(health.neg_inf)
+
+
+def kinds_of(array: Array) -> int:
+    if array.dtype.kind in "biuOSU":
+        return 0
+    numbers = real_numbers(array)
+    bad = numbers[~np.isfinite(numbers)]
+    if not bad.size:
+        return 0
+    found = np.isnan(bad).any(), (bad > 0).any(), (bad < 0).any()
+    return sum(kind for kind, is_there in zip(BY_PRIORITY, found, strict=True) if is_there)
+
+
+def word(kinds: int) -> str:
+    """The worst of these kinds, as findings spell it."""
+    return spell(NUMBERS[worst(kinds)])
+
+
+def worst(kinds: int) -> int:
+    return next(kind for kind in BY_PRIORITY if kinds & kind)
+
+
+def first_of_kind(array: Array, kind: int) -> Position | None:
+    numbers = real_numbers(array)
+    found = np.isnan(numbers) if kind == NAN else numbers == NUMBERS[kind]
+    if not found.any():
+        return None
+    return tuple(int(i) for i in np.unravel_index(found.argmax(), array.shape))
+
+
+def spell(number: float) -> str:
+    """A number as findings show it."""
+    if kind := kind_of(number):
+        return {NAN: "NaN", POS_INF: "+inf", NEG_INF: "-inf"}[kind]
+    text = f"{number:.6g}"
+    return text if isinstance(number, int) or not text.lstrip("-").isdigit() else f"{text}.0"

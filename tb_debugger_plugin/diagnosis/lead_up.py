@@ -1,0 +1,51 @@
+"""Tells a sudden fault from a divergence, whose first overflow is only the symptom."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from tb_debugger_plugin.messages.events import StepEnd
+from tb_debugger_plugin.messages.findings import LeadUp, Trend
+
+STEPS_KEPT = 50
+_MIN_STEPS = 2
+# Weights that start at zero grow by any factor, and are still small.
+_SMALLEST_RUNAWAY = 10
+# Each measure, and the growth over its usual size that counts as running away.
+_MEASURES = (
+    ("loss", "loss", 1e3),
+    ("gradient_norm", "gradient norm", 1e3),
+    ("parameter_norm", "parameter norm", 1e2),
+)
+
+
+def lead_up(history: Sequence[StepEnd]) -> LeadUp:
+    """`history` holds the steps before the harm, oldest first."""
+    steps = tuple(history[-STEPS_KEPT:])
+    # A source may never see the loss, as when TensorFlow prunes one that is not fetched.
+    measured = ((words, _series(steps, field)) for field, words, _ in _MEASURES)
+    name, points = next(((w, each) for w, each in measured if len(each) >= _MIN_STEPS), ("", []))
+    if not points:
+        return LeadUp(Trend.EARLY, "Too few steps came before it for a trend to show.", steps)
+    for field, words, factor in _MEASURES:
+        # The usual size comes from further back, in case the climb has been a slow one.
+        series = _series(history, field)
+        if len(series) < _MIN_STEPS:
+            continue
+        earlier = [abs(number) for _, number in series[: max(1, len(series) // 4)]]
+        usual, (last_step, last) = statistics.median(earlier), series[-1]
+        if usual and abs(last) > max(factor * usual, _SMALLEST_RUNAWAY):
+            calm_step, calm = next(p for p in reversed(series) if abs(p[1]) <= 2 * min(earlier))
+            return LeadUp(
+                Trend.DIVERGENCE,
+                f"Training was diverging: the {words} rose from {calm:.3g} at step {calm_step} to "
+                f"{last:.3g} at step {last_step}. This overflow is only the symptom.",
+                steps,
+            )
+    course = f"{points[0][1]:.3g} to {points[-1][1]:.3g} over steps {points[0][0]}–{points[-1][0]}"
+    return LeadUp(Trend.SUDDEN, f"It came suddenly: the {name} had gone from {course}.", steps)
+
+
+def _series(steps: Sequence[StepEnd], field: str) -> list[tuple[int, float]]:
+    points = ((each.step, getattr(each, field)) for each in steps)
+    return [(step, n) for step, n in points if n is not None and math.isfinite(n)]

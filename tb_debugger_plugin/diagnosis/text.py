@@ -1,0 +1,83 @@
+"""A finding as text for a terminal."""
+
+import itertools
+from collections.abc import Iterator
+
+from tb_debugger_plugin.diagnosis.ranks import Report
+from tb_debugger_plugin.messages.findings import Finding, LeadUp, Sighting
+
+_CHAIN_ENDS = 5
+_LEAD_UP_STEPS = 5
+_NO_ORIGIN = (
+    "No rank here recorded where it began. That rank may record elsewhere, have been killed, or "
+    "have had a replay that went well. Or the collective's own sum overflowed."
+)
+
+
+def printable(text: str) -> str:
+    """Names and source come from programs and files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def format_finding(finding: Finding) -> str:
+    op = finding.culprit.op
+    when = "" if finding.culprit.step == finding.step else f", in step {finding.culprit.step}"
+    lines = [f"Step {finding.step}: {finding.summary}", ""]
+    if op.line:
+        lines.append(f'  File "{op.line.file}", line {op.line.line}, in {op.line.function}')
+        lines += [f"    {finding.source}", ""] if finding.source else [""]
+    rows = [
+        ("Harm", finding.harm),
+        ("Culprit", f"{op.name} ({op.type}, {op.phase.value}{when})"),
+        ("Chain", _chain(finding)),
+        *(("Or", _candidate(each)) for each in finding.candidates),
+        ("Lead-up", finding.lead_up.sentence),
+        *(("", row) for row in _table(finding.lead_up)),
+        *([("Cure", finding.cure)] if finding.cure else []),
+        *(("Note", note) for note in finding.notes),
+    ]
+    lines += [f"  {label:<9}{text}" for label, text in rows]
+    return "\n".join(map(printable, lines))
+
+
+def format_briefly(finding: Finding) -> str:
+    return printable(f"Step {finding.step}: {finding.headline}")
+
+
+def format_received(finding: Finding, origin: Report | None) -> str:
+    where = _NO_ORIGIN
+    if origin:
+        rank, began = origin
+        where = f"It began on rank {rank}, in step {began.culprit.step}: {began.summary}"
+    return "\n  ".join([format_briefly(finding), *map(printable, (where, *finding.notes))])
+
+
+def _chain(finding: Finding) -> str:
+    words = []
+    for word, run in itertools.groupby(
+        each.op.type.removeprefix("aten.") for each in finding.chain
+    ):
+        count = len(list(run))
+        words.append(word if count == 1 else f"{word} ×{count}")
+    if len(words) > 2 * _CHAIN_ENDS + 1 or finding.omitted:
+        total = len(finding.chain) + finding.omitted
+        # Ops that the chain itself leaves out may come straight after the culprit.
+        known = 1 if finding.omitted else _CHAIN_ENDS
+        head, tail = words[:known], words[known:][-_CHAIN_ENDS:]
+        return " → ".join([*head, "…", *tail]) + f" ({total} ops)"
+    return " → ".join(words)
+
+
+def _candidate(sighting: Sighting) -> str:
+    op = sighting.op
+    return f"{op.name} ({op.type})" + (f" at {op.line.file}:{op.line.line}" if op.line else "")
+
+
+def _table(lead_up: LeadUp) -> Iterator[str]:
+    steps = lead_up.steps[-_LEAD_UP_STEPS:]
+    if steps:
+        yield f"{'step':>6}{'loss':>12}{'gradient norm':>16}{'parameter norm':>16}"
+    for each in steps:
+        numbers = each.loss, each.gradient_norm, each.parameter_norm
+        loss, gradient, parameter = ("–" if n is None else f"{n:.4g}" for n in numbers)
+        yield f"{each.step:>6}{loss:>12}{gradient:>16}{parameter:>16}"
