@@ -1,0 +1,195 @@
+"""Decides which file each message goes to, and what is let go when room runs out."""
+
+import dataclasses
+import errno
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tb_debugger_plugin.messages.events import ProgramEnd, ProgramStart, StepEnd, StepStart, Value
+from tb_debugger_plugin.messages.findings import Finding
+from tb_debugger_plugin.messages.graph import Graph, SourceFile, StepKey
+from tb_debugger_plugin.messages.log import CAPACITY, Event
+from tb_debugger_plugin.messages.stream import Message
+from tb_debugger_plugin.recording.dropped import Lost, pack_dropped
+from tb_debugger_plugin.recording.folder import Folder, NoRoomError
+from tb_debugger_plugin.recording.framing import Kind, frame
+from tb_debugger_plugin.recording.history import pack_rows
+from tb_debugger_plugin.recording.layout import Stream
+from tb_debugger_plugin.recording.structure import Structure, key_of
+from tb_debugger_plugin.sizes import MIN_DISK
+from tb_debugger_plugin.tensors.decode import memory_size
+from tb_debugger_plugin.wire.codec import encode
+
+_MAX_FILE_BYTES = 4 << 20
+# Protobuf cannot encode 2 GB.
+_MAX_ARRAY_BYTES = 1 << 30
+# One damaged byte loses no more steps than this.
+_STEPS_PER_RECORD = 64
+_EVENTS_PER_FILE = CAPACITY // 2
+_MAX_ERROR_LENGTH = 500
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class Archive:
+    """For one thread only. It reports each failure to `on_error`, and goes on with the rest.
+
+    Findings may take half of the cap. Graphs and sources may take a sixth, and as much again while
+    they move to a new file. The event log may take a sixteenth. Steps and values take the rest.
+    """
+
+    def __init__(
+        self, path: Path, start: ProgramStart, cap: int, on_error: Callable[[Exception], None]
+    ) -> None:
+        self._cap = cap = max(cap, MIN_DISK)
+        self._file_size = min(cap // 32, _MAX_FILE_BYTES)
+        self._on_error = on_error
+        self._folder = Folder(path, cap, head=frame(Kind.PROGRAM, encode(start)))
+        self._structure = Structure(self._folder, budget=cap // 6, slack=cap // 16)
+        self._position: StepStart | None = None
+        self._newest_graph: StepKey | None = None
+        # What the newest file of steps says.
+        self._noted_key: StepKey | None = None
+        self._noted_dropped: Counter[Lost] = Counter()
+
+    def write(self, batch: Sequence[Message], refused: Counter[Lost]) -> None:
+        """`refused` counts what never got as far as a batch."""
+        self._folder.dropped += refused
+        with self._attempt():
+            self._folder.create()
+            if self._folder.newest_size(Stream.FINDINGS) is None:
+                self._folder.append(Stream.FINDINGS, b"")
+        self._write_structure(batch)
+        ends = [each for each in batch if isinstance(each, StepEnd)]
+        for first in range(0, len(ends), _STEPS_PER_RECORD):
+            some = ends[first : first + _STEPS_PER_RECORD]
+            with self._attempt(Lost.STEPS, len(some)):
+                self._write_steps(frame(Kind.STEPS, pack_rows(some)), len(some))
+        with self._attempt():
+            self._write_log([each for each in batch if isinstance(each, Event)])
+        for each in batch:
+            if isinstance(each, Value):
+                with self._attempt(Lost.VALUES):
+                    self._write_value(each)
+            elif isinstance(each, Finding):
+                with self._attempt(Lost.FINDINGS):
+                    self._write_finding(each)
+            elif isinstance(each, ProgramEnd):
+                with self._attempt():
+                    end = dataclasses.replace(each, error=each.error[:_MAX_ERROR_LENGTH])
+                    self._insist(frame(Kind.MESSAGE, encode(end)))
+        with self._attempt():
+            # Writing the count can itself drop a file.
+            while self._notes(fresh=False):
+                self._write_steps(b"", 0)
+
+    @contextmanager
+    def _attempt(self, what: Lost | None = None, count: int = 1) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if what:
+                self._folder.dropped[what] += count
+            if not isinstance(error, NoRoomError):
+                self._on_error(error)
+
+    def _write_structure(self, batch: Sequence[Message]) -> None:
+        latest: dict[StepKey | str, Graph | SourceFile] = {}
+        for each in batch:
+            if isinstance(each, StepStart):
+                self._position = each
+            elif isinstance(each, Graph | SourceFile):
+                latest[key_of(each)] = each
+                if isinstance(each, Graph):
+                    self._newest_graph = each.key
+            elif isinstance(each, Finding):
+                keys = self._newest_graph, self._position.key if self._position else None
+                self._structure.pin(key for key in keys if key is not None)
+                lines = (sighting.op.line for sighting in (*each.chain, *each.candidates))
+                self._structure.pin(line.file for line in lines if line)
+        for each in latest.values():
+            with self._attempt(Lost.GRAPHS if isinstance(each, Graph) else Lost.SOURCES):
+                self._structure.add(each)
+        with self._attempt():
+            self._structure.write()
+
+    def _write_steps(self, records: bytes, count: int) -> None:
+        fresh = self._is_full(Stream.STEPS)
+        dropped = self._folder.dropped.copy()
+        self._folder.append(Stream.STEPS, self._notes(fresh) + records, count, fresh)
+        self._noted_key = self._position.key if self._position else None
+        self._noted_dropped = dropped
+
+    def _notes(self, fresh: bool) -> bytes:
+        """What has changed. A new file repeats it all, because older ones may be deleted."""
+        notes = b""
+        if self._position and (fresh or self._position.key != self._noted_key):
+            notes += frame(Kind.POSITION, encode(self._position))
+        if self._folder.dropped != (Counter() if fresh else self._noted_dropped):
+            notes += frame(Kind.DROPPED, pack_dropped(self._folder.dropped))
+        return notes
+
+    def _write_log(self, events: Sequence[Event]) -> None:
+        """Their numbers tell a reader how many are missing."""
+        folder = self._folder
+        # Of a flood, only those that a reader would keep. It drops them by the tenth.
+        tenths = max(len(events) - CAPACITY, 0) // (CAPACITY // 10)
+        for event in events[tenths * (CAPACITY // 10) :]:
+            fresh = self._is_full(Stream.LOG) or folder.newest_items(Stream.LOG) >= _EVENTS_PER_FILE
+            folder.append(Stream.LOG, frame(Kind.MESSAGE, encode(event)), 1, fresh)
+            folder.trim(Stream.LOG, CAPACITY, self._cap // 16)
+
+    def _write_value(self, value: Value) -> None:
+        whole = array_size(value) <= min(self._cap // 8, _MAX_ARRAY_BYTES)
+        record = frame(Kind.MESSAGE, encode(value if whole else value.evicted()))
+        self._folder.append(Stream.VALUES, record, int(whole), self._is_full(Stream.VALUES))
+        self._folder.dropped[Lost.VALUES] += not whole
+
+    def _write_finding(self, finding: Finding) -> None:
+        """The first findings tell the most, so a later one never pushes one out."""
+        room = self._cap // 2 - self._folder.size(Stream.FINDINGS)
+        # Arrays leave a quarter of the share to the words of later findings.
+        for allowed in (min(room - self._cap // 8, _MAX_ARRAY_BYTES), 0):
+            slim, evicted = _slimmed(finding, allowed)
+            record = frame(Kind.MESSAGE, encode(slim))
+            if len(record) > room:
+                continue
+            try:
+                self._insist(record)
+            except OSError:
+                if allowed <= 0:
+                    raise
+            else:
+                self._folder.dropped[Lost.FINDING_ARRAYS] += evicted
+                return
+        raise NoRoomError
+
+    def _insist(self, record: bytes) -> None:
+        """On a full disk, our own steps and values make way."""
+        while True:
+            try:
+                return self._folder.append(Stream.FINDINGS, record, items=1)
+            except OSError as error:
+                self._on_error(error)
+                if error.errno not in _FULL or not self._folder.shed():
+                    raise
+
+    def _is_full(self, stream: Stream) -> bool:
+        size = self._folder.newest_size(stream)
+        return not size or size >= self._file_size
+
+
+def array_size(value: Value) -> int:
+    return 0 if value.array is None else memory_size(value.array)
+
+
+def _slimmed(finding: Finding, allowed: int) -> tuple[Finding, int]:
+    """With its smallest arrays that fit in `allowed` bytes, and the count of the others."""
+    values, evicted = list(finding.values), 0
+    for position, value in sorted(enumerate(values), key=lambda pair: array_size(pair[1])):
+        allowed -= array_size(value)
+        if allowed < 0 and value.array is not None:
+            values[position] = value.evicted()
+            evicted += 1
+    return dataclasses.replace(finding, values=tuple(values)), evicted

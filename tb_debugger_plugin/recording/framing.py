@@ -1,0 +1,60 @@
+"""Checksummed records. Every format frames them this way, so any release can read its version."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from enum import IntEnum
+
+FORMAT = 1
+
+MARKER = b"\xd7TBD"
+# Marker, checksum, payload length, format, kind. The checksum covers all that follows it.
+_HEAD = struct.Struct("<4sIIBB")
+_CHECKED = struct.Struct("<IBB")
+_UNCHECKED = _HEAD.size - _CHECKED.size
+
+
+class Kind(IntEnum):
+    """What a payload is. A reader skips kinds that it does not know."""
+
+    PROGRAM = 1
+    MESSAGE = 2
+    STEPS = 3
+    POSITION = 4
+    DROPPED = 5
+
+
+def frame(kind: int, payload: bytes, version: int = FORMAT) -> bytes:
+    checksum = zlib.crc32(payload, zlib.crc32(_CHECKED.pack(len(payload), version, kind)))
+    return _HEAD.pack(MARKER, checksum, len(payload), version, kind) + payload
+
+
+class Scan:
+    """Iterates over the whole records in `data`, as (kind, payload), and steps over damage."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        # Where the last whole record ended. What follows may yet become one, as the file grows.
+        self.end = 0
+        # How many bytes between whole records belong to none.
+        self.damaged = 0
+        # The version of a record in a later format. The scan stops before it.
+        self.newer: int | None = None
+
+    def __iter__(self) -> Iterator[tuple[int, memoryview]]:
+        data, view, size = self._data, memoryview(self._data), len(self._data)
+        unpack, crc32, head = _HEAD.unpack_from, zlib.crc32, _HEAD.size
+        at = 0
+        while 0 <= at <= size - head:
+            marker, checksum, length, version, kind = unpack(data, at)
+            end = at + head + length
+            if marker != MARKER or end > size or crc32(view[at + _UNCHECKED : end]) != checksum:
+                at = data.find(MARKER, at + 1)
+            elif version > FORMAT:
+                self.newer = version
+                return
+            else:
+                self.damaged += at - self.end
+                self.end = end
+                yield kind, view[at + head : end]
+                at = end

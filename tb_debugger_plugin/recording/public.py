@@ -1,0 +1,148 @@
+"""What `load` gives. Users' code reads these, so fields may be added but never renamed."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tb_debugger_plugin.diagnosis.ranks import Report
+from tb_debugger_plugin.diagnosis.text import format_finding, format_received
+from tb_debugger_plugin.messages.events import Job
+from tb_debugger_plugin.messages.findings import Finding, Sighting
+from tb_debugger_plugin.messages.graph import INPUT
+from tb_debugger_plugin.messages.log import Event
+from tb_debugger_plugin.recording.history import History
+from tb_debugger_plugin.recording.jobs import Launch, launches
+from tb_debugger_plugin.recording.summary import Summary, summarize
+from tb_debugger_plugin.tensors.decode import Array
+
+
+@dataclass(frozen=True)
+class Link:
+    """An op on the way from culprit to harm, and the non-finite element that it gave."""
+
+    op: str
+    name: str
+    phase: str
+    # None where no line of the user's own code led to the op.
+    file: str | None
+    line: int | None
+    step: int
+    slot: int
+    index: tuple[int, ...] | None
+    number: float
+
+    @classmethod
+    def of(cls, sighting: Sighting) -> "Link":
+        op, line = sighting.op, sighting.op.line
+        file, number = (line.file, line.line) if line else (None, None)
+        element = sighting.step, sighting.slot, sighting.index, sighting.number
+        return cls(op.type, op.name, op.phase.value, file, number, *element)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The rank on which a received value began, and the step of that rank's finding."""
+
+    rank: int
+    step: int
+
+    @classmethod
+    def of(cls, found: Report | None) -> "Origin | None":
+        return cls(found.rank, found.finding.step) if found else None
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedFinding:
+    """`print` shows it as the terminal did."""
+
+    rule: str
+    step: int
+    summary: str
+    culprit: Link
+    chain: tuple[Link, ...] = field(repr=False)
+    # The culprit's tensors, read-only. One is None if its elements were not kept.
+    inputs: tuple[Array | None, ...] = field(repr=False)
+    output: Array | None = field(repr=False)
+    text: str = field(repr=False)
+    # For a received value, if the rank where it began is recorded in the same logdir.
+    origin: Origin | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class RecordedEvent:
+    # In seconds since the epoch.
+    time: float
+    level: str
+    kind: str
+    text: str
+    step: int | None
+
+    @classmethod
+    def of(cls, event: Event) -> "RecordedEvent":
+        return cls(event.time / 1e6, event.level.value, event.kind, event.text, event.step)
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    name: str
+    framework: str
+    rank: int
+    steps: int
+    findings: tuple[RecordedFinding, ...]
+    history: History
+    # Sentences about what is damaged or was dropped.
+    problems: tuple[str, ...]
+    folder: Path
+    events: tuple[RecordedEvent, ...] = field(repr=False)
+    dropped_events: int = field(repr=False)
+    job: Job | None = None
+
+
+def load(logdir: str | os.PathLike[str]) -> list[Recording]:
+    """The programs recorded at any depth under `logdir`, in the order that they started.
+
+    The ranks of a job come together, lowest first.
+    """
+    grouped = launches(summarize(Path(logdir).expanduser()))
+    return [_recording(each, launch) for launch in grouped for each in launch.programs]
+
+
+def _recording(summary: Summary, launch: Launch) -> Recording:
+    start = summary.start
+    return Recording(
+        name=start.name,
+        framework=start.framework,
+        rank=start.rank,
+        steps=summary.steps,
+        findings=tuple(
+            public_finding(each, launch.origin(summary, each)) for each in summary.findings
+        ),
+        history=summary.history,
+        problems=summary.problems,
+        folder=summary.folder,
+        events=tuple(map(RecordedEvent.of, summary.log.events)),
+        dropped_events=summary.log.dropped,
+        job=start.job,
+    )
+
+
+def public_finding(finding: Finding, origin: Report | None = None) -> RecordedFinding:
+    culprit = finding.culprit
+    # A chain that crosses steps may pass the culprit's op twice, and the culprit comes first.
+    own = [value for value in reversed(finding.values) if value.tensor.op == culprit.op.name]
+    inputs = {value.tensor.slot: value.array for value in own if value.tensor.variant == INPUT}
+    outputs = (value.array for value in own if value.tensor == culprit.tensor)
+    return RecordedFinding(
+        rule=finding.rule,
+        step=finding.step,
+        summary=finding.summary,
+        culprit=Link.of(culprit),
+        chain=tuple(map(Link.of, finding.chain)),
+        inputs=tuple(inputs.get(slot) for slot in range(max(inputs, default=-1) + 1)),
+        output=next((array for array in outputs if array is not None), None),
+        text=format_received(finding, origin) if origin else format_finding(finding),
+        origin=Origin.of(origin),
+    )
