@@ -1,0 +1,1 @@
+"""The gRPC data server on the side port, with one adapter for each protocol."""

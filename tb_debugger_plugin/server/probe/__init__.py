@@ -1,0 +1,1 @@
+"""The service that our own probes connect to."""

@@ -1,0 +1,1 @@
+"""The adapter for stock TensorFlow clients, which speak the tfdbg protocol."""

@@ -1,0 +1,1 @@
+"""The HTTP routes. A route parses its request, calls the core, and serializes."""

@@ -1,0 +1,86 @@
+"""`/api/findings`, each diagnosis in full, and `/api/steps`, how the latest steps went."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+from werkzeug import Request
+
+from tb_debugger_plugin.core.jobs import JobState
+from tb_debugger_plugin.core.program import Program
+from tb_debugger_plugin.core.steps import MAX_STEPS
+from tb_debugger_plugin.messages.events import StepEnd
+from tb_debugger_plugin.messages.findings import Finding, Sighting
+from tb_debugger_plugin.web.arguments import Arguments
+from tb_debugger_plugin.web.http import Backend, Json
+from tb_debugger_plugin.web.page.lookup import program_of
+from tb_debugger_plugin.web.page.shapes import finding_head_json, value_json
+
+
+def listing(backend: Backend, request: Request) -> Json:
+    program = program_of(backend.debugger, Arguments.of_query(request))
+    findings, job = program.findings.by_id.items(), backend.debugger.job_of(program)
+    return {"findings": [_finding_json(program, *each, job) for each in findings]}
+
+
+def steps(backend: Backend, request: Request) -> Json:
+    arguments = Arguments.of_query(request)
+    history = program_of(backend.debugger, arguments).steps
+    ends = history.all()[-arguments.integer("last", MAX_STEPS, low=1) :]
+    if "points" in arguments:
+        ends = list(_thinned(ends, arguments.integer("points", low=4)))
+    return {"dropped": history.dropped, "steps": [dataclasses.asdict(end) for end in ends]}
+
+
+def _thinned(ends: Sequence[StepEnd], points: int) -> Iterator[StepEnd]:
+    """At most `points` of the steps with a loss. Spikes, NaNs and the last step all survive."""
+    ends = [end for end in ends if end.loss is not None]
+    if len(ends) <= points:
+        yield from ends
+        return
+    losses = [end.loss for end in ends[:-1] if end.loss is not None]
+    size = math.ceil(len(losses) / ((points - 1) // 2))
+    for start in range(0, len(losses), size):
+        yield from (ends[start + at] for at in _extremes(losses[start : start + size]))
+    yield ends[-1]
+
+
+def _extremes(losses: list[float]) -> list[int]:
+    """Where the lowest and the highest are. The first that is not finite counts as the highest."""
+    if not all(map(math.isfinite, losses)):
+        losses = [loss if math.isfinite(loss) else math.inf for loss in losses]
+    return sorted({losses.index(min(losses)), losses.index(max(losses))})
+
+
+def _finding_json(program: Program, name: str, finding: Finding, job: JobState | None) -> Json:
+    lead_up = finding.lead_up
+    return {
+        **finding_head_json(program, name, finding, job),
+        "harm": finding.harm,
+        "cure": finding.cure,
+        "source": finding.source,
+        "notes": finding.notes,
+        "chain": [_sighting_json(sighting) for sighting in finding.chain],
+        "omitted": finding.omitted,
+        "candidates": [_sighting_json(sighting) for sighting in finding.candidates],
+        "lead_up": {
+            "trend": lead_up.trend.value,
+            "sentence": lead_up.sentence,
+            "steps": [dataclasses.asdict(end) for end in lead_up.steps],
+        },
+        "values": [value_json(value) for value in finding.values],
+    }
+
+
+def _sighting_json(sighting: Sighting) -> Json:
+    op = sighting.op
+    return {
+        "op": op.name,
+        "type": op.type,
+        "phase": op.phase.value,
+        "line": op.line._asdict() if op.line else None,
+        "tensor": str(sighting.tensor),
+        "step": sighting.step,
+        "index": sighting.index,
+        "number": sighting.number,
+    }

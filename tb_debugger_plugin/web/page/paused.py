@@ -1,0 +1,98 @@
+"""What only a paused probe can do: `/api/variables` lists its state, and `/api/replace`."""
+
+from typing import Any
+
+import numpy as np
+from werkzeug import Request
+
+from tb_debugger_plugin.core.program import Capability, Pause, Program
+from tb_debugger_plugin.core.reading import fetch_from, replace_output
+from tb_debugger_plugin.messages.graph import TensorId
+from tb_debugger_plugin.tensors.decode import Array, to_native
+from tb_debugger_plugin.tensors.slices import Index, apply_slices, parse_slices
+from tb_debugger_plugin.web.arguments import Arguments
+from tb_debugger_plugin.web.http import Backend, HttpError, Json, refuse_other_sites
+from tb_debugger_plugin.web.page.lookup import program_of
+from tb_debugger_plugin.web.page.shapes import value_json
+
+_MAX_ROWS = 10_000
+_SPELLED = ("NaN", "Infinity", "-Infinity")
+
+
+def variables(backend: Backend, request: Request) -> Json:
+    arguments = Arguments.of_query(request)
+    program = program_of(backend.debugger, arguments)
+    offset = arguments.integer("offset", 0)
+    limit = arguments.integer("limit", _MAX_ROWS, high=_MAX_ROWS)
+    inspector = _pauses(program, Capability.FETCH, "list its state")[-1].inspector
+    with backend.long_poll():
+        state = inspector.state() if inspector else []
+    rows = [{"kind": kind, **value_json(value)} for kind, value in state[offset : offset + limit]]
+    return {"total": len(state), "offset": offset, "rows": rows}
+
+
+def replace(backend: Backend, request: Request) -> Json:
+    refuse_other_sites(request)
+    arguments = Arguments.of_body(request)
+    program = program_of(backend.debugger, arguments)
+    tensor = arguments.parsed("tensor", TensorId.parse)
+    slices = arguments.parsed("slice", parse_slices, "")
+    numbers = arguments.converted("value", _to_array)
+    for pause in _pauses(program, Capability.REPLACE, "replace a value"):
+        if pause.value is not None and pause.value.tensor == tensor:
+            if pause.value.replayed:
+                raise HttpError(409, f"tensor: {tensor} is from a replay, which nothing reads")
+            _check_fit(pause.value.shape, slices, numbers)
+            try:
+                with backend.long_poll():
+                    if arguments.flag("non_finite"):
+                        now = fetch_from(backend.debugger, program, (pause,), tensor)
+                        numbers = _mended(now.array if now else None, slices, numbers)
+                    value = replace_output(backend.debugger, program, pause, slices, numbers)
+            except ValueError as error:
+                raise HttpError(400, f"value: {error}") from None
+            return value_json(value)
+    raise HttpError(409, f"tensor: {program.name} is not paused on the output {tensor}")
+
+
+def _pauses(program: Program, needed: Capability, what: str) -> tuple[Pause, ...]:
+    if needed not in program.capabilities:
+        why = "read-only" if Capability.FETCH in program.capabilities else "not a live probe"
+        raise HttpError(409, f"{program.name} is {why}, so it cannot {what}")
+    if not (pauses := program.pauses):
+        raise HttpError(409, f"{program.name} is not paused, so it cannot {what}")
+    return pauses
+
+
+def _to_array(given: Any) -> Array:
+    """Integers stay integers, which a float would round past 2^53."""
+    elements = np.array(given, object)
+    items = elements.ravel().tolist()
+    for item in items:
+        if isinstance(item, list):
+            raise ValueError("its lists differ in length or depth")
+        if not isinstance(item, int | float) and item not in _SPELLED:
+            raise ValueError(f"{item!r:.40} is not a number, nor one of {', '.join(_SPELLED)}")
+    try:
+        return elements.astype(np.int64 if all(isinstance(i, int) for i in items) else np.float64)
+    except OverflowError:
+        raise ValueError("an integer in it does not fit 64 bits") from None
+
+
+def _mended(array: Array | None, slices: tuple[Index, ...], numbers: Array) -> Array:
+    """The slice, with `numbers` in place of its non-finite elements."""
+    if array is None or array.dtype == object:
+        raise ValueError("the program did not hand over the numbers to mend")
+    part = to_native(apply_slices(array, slices))
+    with np.errstate(all="ignore"):
+        return np.where(np.isfinite(part), part, numbers.astype(part.dtype))
+
+
+def _check_fit(shape: tuple[int, ...], slices: tuple[Index, ...], numbers: Array) -> None:
+    try:
+        target = apply_slices(np.broadcast_to(False, shape), slices).shape
+    except (IndexError, ValueError) as error:
+        raise HttpError(400, f"slice: {error}") from None
+    if numbers.ndim and numbers.shape != target:
+        fault = f"its shape is {list(numbers.shape)}, but it replaces {list(target)}"
+        raise HttpError(400, f"value: {fault}")
