@@ -1,0 +1,40 @@
+"""An interactive debugger for training programs, in TensorBoard."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tb_debugger_plugin.probes.api import attach, guard, log, pause, watch
+    from tb_debugger_plugin.probes.graph_switch import collect_graphs
+    from tb_debugger_plugin.probes.profiling.api import profile, start_profiler_server
+    from tb_debugger_plugin.recording import load
+
+__all__ = [
+    "attach",
+    "collect_graphs",
+    "guard",
+    "load",
+    "log",
+    "pause",
+    "profile",
+    "start_profiler_server",
+    "watch",
+]
+_HOMES = {
+    "collect_graphs": "probes.graph_switch",
+    "load": "recording",
+    "profile": "probes.profiling.api",
+    "start_profiler_server": "probes.profiling.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that the command and TensorBoard's plugin do not import the probes.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = _HOMES.get(name, "probes.api")
+    return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

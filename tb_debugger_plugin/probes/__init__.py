@@ -1,0 +1,1 @@
+"""What runs inside the training process. One package for each framework; the rest is shared."""

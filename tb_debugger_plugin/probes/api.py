@@ -1,0 +1,142 @@
+"""The public functions, for notebooks and for programs that are not started by the launcher."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from tb_debugger_plugin.messages.log import Level
+from tb_debugger_plugin.probes.attachment import Attachment
+from tb_debugger_plugin.probes.options import DEFAULT_LOGDIR, OnFinding, Options, parse_address
+from tb_debugger_plugin.sizes import parse_size
+
+if TYPE_CHECKING:
+    from tb_debugger_plugin.recording.public import RecordedFinding
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LEVELS = tuple(level.value for level in Level)
+
+
+class Attached:
+    """What `attach` gives back. As a context manager, it detaches at the end of the block."""
+
+    _latest: "Attached | None" = None
+
+    def __init__(self, options: Options, trace: bool) -> None:
+        if Attached._latest:
+            Attached._latest.detach()
+        launched = Attachment.current
+        self._attachment = launched or Attachment(options, trace)
+        self._undo: list[Callable[[], None]] = []
+        if not launched:
+            Attached._latest = self
+            self._undo = [self._attachment.close, *_catch_uncaught(self._attachment)]
+
+    @property
+    def findings(self) -> tuple["RecordedFinding", ...]:
+        """Those so far, as `load` gives them."""
+        from tb_debugger_plugin.recording.public import public_finding
+
+        return tuple(map(public_finding, self._attachment.findings))
+
+    def detach(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def __enter__(self) -> "Attached":
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is not None and self._undo:
+                self._attachment.on_exception(error)
+        finally:
+            self.detach()
+
+
+def attach(
+    logdir: str | os.PathLike[str] = DEFAULT_LOGDIR,
+    debugger: str | int | None = None,
+    *,
+    wait: bool = False,
+    on_finding: OnFinding | None = None,
+    max_disk: str = "256MB",
+    name: str | None = None,
+) -> Attached:
+    """Debug what this thread runs from here on, with the options of `tb-debugger run`.
+
+    A second call replaces the first. Under `tb-debugger run`, the command's options stay in force.
+    """
+    address = None if debugger is None else parse_address(debugger)
+    size = parse_size(str(max_disk))
+    return Attached(Options(Path(logdir), address, wait, on_finding, size, name), trace=True)
+
+
+def guard(step: Callable[P, T]) -> Callable[P, T]:
+    """Run a training step at full speed, with one check. On harm, call it again under the trace."""
+
+    @functools.wraps(step)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        if Attachment.current is None:
+            Attached(Options(), trace=False)
+        current = Attachment.current
+        result: T = current.guard(step, args, kwargs) if current else step(*args, **kwargs)
+        return result
+
+    return guarded
+
+
+def watch(tensor: T, name: str) -> T:
+    """Record a tensor under a name, and give it back. Without a probe, it does nothing."""
+    if not isinstance(name, str) or not name:
+        raise TypeError("watch(tensor, name) needs a name, as text")
+    if Attachment.current:
+        Attachment.current.watch(tensor, name)
+    return tensor
+
+
+def log(message: object, level: str = "info") -> None:
+    """Add a line to the event log, from any thread. Without a probe, it does nothing."""
+    if level not in _LEVELS:
+        raise ValueError(f"the level {level!r} is none of {', '.join(_LEVELS)}")
+    if Attachment.current:
+        Attachment.current.log(message, level)
+
+
+def pause() -> None:
+    """Wait here until Continue is clicked. Without a connected debugger, it goes straight on."""
+    if Attachment.current:
+        Attachment.current.pause()
+
+
+def _catch_uncaught(attachment: Attachment) -> list[Callable[[], None]]:
+    """Show the attachment each exception that ends the program, or a notebook's cell."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        try:
+            attachment.on_exception(error)
+        finally:
+            previous(kind, error, trace)
+
+    def unhook() -> None:
+        if sys.excepthook is hook:
+            sys.excepthook = previous
+
+    def after_cell(result: Any) -> None:
+        if result is not None and result.error_in_exec is not None:
+            attachment.on_exception(result.error_in_exec)
+
+    sys.excepthook = hook
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell is None:
+        return [unhook]
+    shell.events.register("post_run_cell", after_cell)
+    return [unhook, lambda: shell.events.unregister("post_run_cell", after_cell)]

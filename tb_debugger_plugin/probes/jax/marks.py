@@ -1,0 +1,45 @@
+"""Marks, as JAX differentiates, what a jaxpr alone does not tell. None changes what is compiled."""
+
+from typing import Any
+
+# These hold jaxprs, whose equations get marks of their own.
+_HIGHER_ORDER = frozenset(
+    {"jit", "scan", "while", "cond", "remat2", "shard_map", "closed_call", "custom_linear_solve"}
+)
+CUSTOM = "custom_jvp_call"
+
+
+class _Unseen:
+    __slots__ = ()
+
+    def wrap(self, stack: list[str]) -> None:
+        """It adds nothing to the names that XLA and profilers see."""
+
+
+class Label(_Unseen):
+    """In the name stack of a `copy` of what is differentiated, or of what that is by."""
+
+
+LOSS, PARAMETER = Label(), Label()
+
+
+class Rule(_Unseen):
+    """In the name stack of all that a derivative rule binds: the op itself, and its slope.
+
+    Part of a slope is computed in the forward pass. To a user it belongs to the backward pass.
+    """
+
+    __slots__ = ("function", "power", "primitive")
+
+    def __init__(self, primitive: str, function: str, power: Any = None) -> None:
+        self.primitive = primitive
+        self.function = function
+        # The rule of `integer_pow` binds another, with a lower power.
+        self.power = power
+
+    def is_primal(self, primitive: str, params: dict[str, Any]) -> bool:
+        return primitive == self.primitive and params.get("y") == self.power
+
+
+def rule_for(primitive: str, params: dict[str, Any]) -> Rule | None:
+    return None if primitive in _HIGHER_ORDER else Rule(primitive, primitive, params.get("y"))

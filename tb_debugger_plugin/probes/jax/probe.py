@@ -1,0 +1,221 @@
+"""The JAX probe, as an attachment sees it."""
+
+import functools
+import sys
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from tb_debugger_plugin.messages.graph import Stack
+from tb_debugger_plugin.probes import frames
+from tb_debugger_plugin.probes.jax import internals, job, ports, shards
+from tb_debugger_plugin.probes.jax.derivatives import Derivatives
+from tb_debugger_plugin.probes.jax.dispatch import Dispatch, Heard
+from tb_debugger_plugin.probes.jax.models import follow_models
+from tb_debugger_plugin.probes.jax.pmaps import follow_pmaps
+from tb_debugger_plugin.probes.jax.routine import JaxRoutine
+from tb_debugger_plugin.probes.jax.tensors import JaxTensors, has_room_for, is_float_dtype
+from tb_debugger_plugin.probes.logbook import warn
+from tb_debugger_plugin.probes.options import Options
+from tb_debugger_plugin.probes.patches import Patches
+from tb_debugger_plugin.probes.replay.framework import Port, Role
+from tb_debugger_plugin.probes.replay.probe import ReplayProbe
+from tb_debugger_plugin.probes.replay.windows import Call
+
+_MAX_WATCHED = 1024
+# What may differ between the calls of one jaxpr.
+_OPTIONS = (
+    "name",
+    "donated_invars",
+    "in_shardings",
+    "out_shardings",
+    "in_layouts",
+    "out_layouts",
+    "ctx_mesh",
+    "compiler_options_kvs",
+)
+
+
+def start(options: Options, trace: bool) -> "JaxProbe":
+    return JaxProbe(options)
+
+
+class JaxProbe(ReplayProbe):
+    """The listener of `Dispatch`, `Derivatives` and `follow_models`."""
+
+    def __init__(self, options: Options) -> None:
+        self._jax_tensors = JaxTensors()
+        super().__init__(options, "jax", self._jax_tensors)
+        self.engine.reporter.find_group = job.find_group
+        self._routines = weakref.WeakKeyDictionary[Any, dict[Any, JaxRoutine]]()
+        # Compiled code fills it, from a thread of JAX's.
+        self._watched: deque[tuple[Any, str, Stack]] = deque(maxlen=_MAX_WATCHED)
+        self._watches_compiled = self._has_warned_of_watch = False
+        self._is_in_forward = False
+        self._parameters: list[Port] = []
+        self._patches = Patches()
+        try:
+            Dispatch(self, self._patches)
+            self._derivatives = Derivatives(self, self._patches)
+            follow_models(self, self._patches)
+            follow_pmaps(self._patches)
+        except BaseException:
+            self._patches.remove()
+            raise
+
+    def may_train(self) -> bool:
+        return self._derivatives.has_differentiated or "optax" in sys.modules or super().may_train()
+
+    @functools.cached_property
+    def _is_in_job(self) -> bool:
+        """It starts the back end, so only a call of the program's may ask."""
+        return bool(jax.process_count() > 1)
+
+    def unhook(self) -> None:
+        self._patches.remove()
+
+    def aside(self) -> Any:
+        return internals.on_our_own()
+
+    def takes(self, tensor: Any) -> bool:
+        return isinstance(tensor, jax.Array)
+
+    def watch(self, tensor: Any, name: str) -> None:
+        value = internals.concrete(tensor)
+        if not isinstance(value, jax.core.Tracer):
+            super().watch(value, name)
+        elif internals.distributed_state.num_processes > 1:
+            # A callback would gather the tensor from all ranks.
+            if not self._has_warned_of_watch:
+                self._has_warned_of_watch = True
+                warn(f"watch({name!r}) does nothing in a jitted function of a job.")
+        elif not self.is_off:
+            self._watches_compiled = True
+            note = functools.partial(self._note_watched, name, frames.stack(sys._getframe()))
+            jax.debug.callback(note, tensor)
+
+    def _note_watched(self, name: str, stack: Stack, value: Any) -> None:
+        self._watched.append((value, name, stack))
+
+    # Calls
+
+    def before_call(
+        self, arguments: Sequence[Any], params: dict[str, Any], is_fixed: bool
+    ) -> Heard | None:
+        # Until the program trains, any thread may turn out to be the one that does.
+        if self.is_off or self.is_busy or (self.engine.steps.trains and not self.is_heeded()):
+            return None
+        source = internals.source_now()
+        routine = self.run(self._routine, arguments, params, source, is_fixed)
+        if routine is None or not self.is_heeded(routine.trains):
+            return None
+        call = self.run(self._before_call, routine, arguments, source)
+        return Heard(call, routine.twin or params) if call else None
+
+    def _routine(
+        self, arguments: Sequence[Any], params: dict[str, Any], source: Any, is_fixed: bool
+    ) -> JaxRoutine:
+        closed = params["jaxpr"]
+        known = self._routines.get(closed) or self._routines.setdefault(closed, {})
+        is_given_global = self._is_in_job and any(map(shards.is_global, arguments))
+        key = (is_fixed, is_given_global, *(params[each] for each in _OPTIONS))
+        if key not in known:
+            arrays = (each for each in arguments if self.tensors.is_tensor(each))
+            device = self.tensors.describe(max(arrays, key=_spread, default=0)).device
+            is_shared = is_given_global or (self._is_in_job and shards.spans_processes(params))
+            routine = JaxRoutine(params, self._jax_tensors, device, source, is_shared)
+            if routine.unreturned_losses and not is_fixed:
+                twin = internals.with_more_results(params, routine.unreturned_losses)
+                routine = JaxRoutine(twin, self._jax_tensors, device, source, is_shared)
+                routine.twin = twin
+            known[key] = routine
+        return known[key]
+
+    def _before_call(
+        self, routine: JaxRoutine, arguments: Sequence[Any], source: Any
+    ) -> Call | None:
+        if any(map(internals.is_deleted, arguments)):
+            # The call is about to raise, and must do so in its own words.
+            return None
+        consumed = [i for i in routine.donated if i not in routine.passed_on]
+        if routine.solo and routine.trains:
+            routine.solo.remember(arguments)
+        if routine.solo and routine.trains and not routine.solo.fits and self.engine.steps.number:
+            # No replay will need the state. To wait for its check is cheaper than to copy it.
+            self.engine.calls.settle()
+            consumed = [i for i in consumed if routine.arguments[i].role is Role.BATCH]
+        elif routine.trains and not self.engine.calls.has_window:
+            arrays = {i: each for i, each in enumerate(arguments) if self.tensors.is_tensor(each)}
+            # To keep these alive would take room that the program needs.
+            consumed = consumed if has_room_for(list(arrays.values())) else list(arrays)
+        where = routine.stem(source), source
+        return self.engine.calls.before(routine, arguments, consumed, *where, routine.length)
+
+    def after_call(self, token: Call, arguments: Sequence[Any], results: Sequence[Any]) -> None:
+        self.run(self._after_call, token, arguments, results)
+
+    def _after_call(self, call: Call, arguments: Sequence[Any], results: Sequence[Any]) -> None:
+        routine = call.routine
+        assert isinstance(routine, JaxRoutine)
+        for slot, result in routine.passed_on.items():
+            self.engine.tracker.move(arguments[slot], results[result])
+        if routine.calls_back and self._watches_compiled:
+            jax.block_until_ready(results)
+            jax.effects_barrier()
+            while self._watched:
+                self.show_watched(*self._watched.popleft())
+        self.engine.calls.after(call, arguments, results)
+
+    def on_failed_check(self, token: Call) -> None:
+        if token.routine.trains:
+            self.run(self.engine.on_exception, FloatingPointError("a result is not finite"))
+
+    # Eager steps
+
+    def enter_model(self) -> bool:
+        if self.engine.is_inside or not self.is_heeded():
+            return False
+        self.run(self.engine.eager.begin, False)
+        return True
+
+    def leave_model(self, outputs: Sequence[Any]) -> None:
+        arrays = map(internals.concrete, outputs)
+        self.run(self.engine.eager.note_output, list(filter(self.tensors.is_tensor, arrays)))
+
+    def enter_gradient(self, parameters: Any) -> bool:
+        if self._is_in_forward or not self.is_heeded(trains=True):
+            return False
+        self.run(self._begin_step, parameters)
+        self._is_in_forward = True
+        return True
+
+    def _begin_step(self, parameters: Any) -> None:
+        # What is differentiated comes as a tuple of arguments.
+        leaves = jax.tree.leaves_with_path(parameters[0] if len(parameters) == 1 else parameters)
+        self._parameters = [
+            Port(ports.tidy("params" + jax.tree_util.keystr(path)), Role.PARAMETER)
+            for path, _ in leaves
+        ]
+        self.engine.eager.begin(True, self._named([leaf for _, leaf in leaves]))
+
+    def on_loss(self, loss: Any) -> None:
+        self._is_in_forward = False
+        self.run(self.engine.eager.note_loss, internals.concrete(loss))
+
+    def leave_gradient(self, gradients: Any) -> None:
+        if self._is_in_forward:
+            # It had no loss.
+            self.engine.steps.retract()
+        self._is_in_forward = False
+        self.run(lambda: self.engine.eager.note_gradients(self._named(jax.tree.leaves(gradients))))
+
+    def _named(self, leaves: Sequence[Any]) -> list[tuple[Port, Any]]:
+        pairs = zip(self._parameters, map(internals.concrete, leaves), strict=False)
+        return [(p, t) for p, t in pairs if self.tensors.is_tensor(t) and is_float_dtype(t.dtype)]
+
+
+def _spread(array: Any) -> int:
+    return int(array.sharding.num_devices)

@@ -1,0 +1,295 @@
+"""Looks at JAX arrays where they live."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tb_debugger_plugin.diagnosis.kinds import BY_PRIORITY, kinds_of
+from tb_debugger_plugin.messages.profiles import OWN_WORK
+from tb_debugger_plugin.probes.jax import internals, shards
+from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tracked
+from tb_debugger_plugin.tensors.decode import Array, is_float, numpy_dtype
+from tb_debugger_plugin.tensors.health import Health, combine, health_of, real_numbers
+
+# Up to this size, a copy to the host is cheaper than a kernel that must be compiled first.
+_SMALL_BYTES = 1 << 16
+# Rough figures, in bytes a second, for pacing alone.
+_CPU_SPEED, _ACCELERATOR_SPEED, _TRANSFER_SPEED = 3e9, 2e11, 3e9
+_SECONDS_EACH = 2e-5
+
+
+class JaxTensors:
+    def is_tensor(self, thing: Any) -> bool:
+        is_array = isinstance(thing, jax.Array) and not isinstance(thing, jax.core.Tracer)
+        return is_array and not thing.is_deleted()
+
+    def describe(self, tensor: Any) -> Described:
+        tensor = _array(tensor)
+        # What is still on the host is about to go to the default device.
+        devices = (
+            tensor.sharding.device_set if isinstance(tensor, jax.Array) else jax.local_devices()[:1]
+        )
+        return Described(str(tensor.dtype), tuple(tensor.shape), device_name(devices))
+
+    def size(self, tensor: Any) -> int:
+        return int(_array(tensor).nbytes)
+
+    def to_array(self, tensor: Any) -> Array | None:
+        tensor = _array(tensor)
+        if internals.is_deleted(tensor):
+            return None
+        if numpy_dtype(str(tensor.dtype)) is None:
+            return None
+        if not shards.is_global(tensor):
+            return np.array(tensor)
+        pieces = _pieces(tensor)
+        is_whole = sum(each.size for each in pieces) == tensor.size
+        return shards.filled_in(tensor) if is_whole else None
+
+    def own_part(self, tensor: Any) -> Any:
+        is_split = shards.is_global(tensor) and bool(_pieces(tensor)) and not shards.is_key(tensor)
+        return shards.joined(tensor) if is_split else tensor
+
+    def kinds(self, tensor: Any) -> int:
+        found = 0
+        for piece in _pieces(tensor) if _is_float(tensor) else ():
+            if not _is_near(piece):
+                with internals.on_our_own(), internals.without_mesh():
+                    flags = np.asarray(_kinds(piece))
+                found |= sum(kind for kind, flag in zip(BY_PRIORITY, flags, strict=True) if flag)
+            elif not math.isfinite(_square(piece)):
+                found |= kinds_of(np.asarray(piece))
+        return found
+
+    def health(self, tensor: Any) -> Health | None:
+        tensor = _array(tensor)
+        if shards.is_global(tensor):
+            # Of this rank's parts.
+            with internals.on_our_own(), internals.without_mesh():
+                return combine(filter(None, map(self.health, _pieces(tensor))))
+        if _is_float(tensor) and not all(map(_is_near, _pieces(tensor))):
+            with internals.on_our_own():
+                counts, moments = jax.device_get(_health(tensor))
+            return Health(*counts.tolist(), *(moments.tolist() if counts[3:].any() else ()))
+        array = self.to_array(tensor)
+        return None if array is None else health_of(array)
+
+    def means(self, tensors: Sequence[Tracked]) -> Measure:
+        return _OnHost(tensors, _mean)
+
+    def squares(self, tensors: Sequence[Tracked]) -> Measure:
+        if all(_is_near(piece) for each in tensors for piece in _pieces(each.tensor)):
+            return _OnHost(tensors, lambda tensor: sum(map(_square, _pieces(tensor))))
+        with internals.without_mesh():
+            return _OnDevice(tensors)
+
+    def copies(self, tensors: Sequence[Any]) -> list[Any]:
+        arrays = [each for each in tensors if isinstance(each, jax.Array)]
+        if not has_room_for(arrays):
+            copied = iter([_on_host(each) for each in arrays])
+        elif any(map(shards.is_global, arrays)):
+            copied = iter([_copy(each, each.sharding) for each in arrays])
+        else:
+            copied = iter(jax.device_put(arrays, may_alias=False) if arrays else ())
+        return [next(copied) if isinstance(t, jax.Array) else t.copy() for t in tensors]
+
+    def current(self, tensor: Any) -> Any:
+        return tensor
+
+    def is_mutable(self, tensor: Any) -> bool:
+        return isinstance(tensor, np.ndarray) and tensor.flags.writeable
+
+    def seconds_to_keep(self, tensors: Sequence[Any], copied: bool) -> float:
+        size = sum(each.size for each in tensors) * 4 * (1 + copied)
+        if all(_is_on_cpu(each) for each in tensors):
+            speed = _CPU_SPEED
+        else:
+            speed = _ACCELERATOR_SPEED if has_room_for(tensors) else _TRANSFER_SPEED
+        return float(size / speed + len(tensors) * _SECONDS_EACH * (1 + copied))
+
+
+class _OnHost:
+    """It computes nothing until the arrays are ready, and so never waits."""
+
+    def __init__(self, tensors: Sequence[Tracked], number: Callable[[Any], float]) -> None:
+        self._tensors = tensors
+        self._number = number
+        self._result: list[float] | None = None
+
+    def is_ready(self) -> bool:
+        return all(_is_ready(each.tensor) for each in self._tensors)
+
+    def result(self) -> Sequence[float]:
+        if self._result is None:
+            self._result = [self._number(each.tensor) for each in self._tensors]
+            self._tensors = ()
+        return self._result
+
+
+class _OnDevice:
+    def __init__(self, tensors: Sequence[Tracked]) -> None:
+        self._count = len(tensors)
+        # By device, so that no sum needs a collective.
+        groups: dict[Any, list[tuple[int, Any]]] = {}
+        for i, each in enumerate(tensors):
+            for piece in _pieces(each.tensor):
+                groups.setdefault(getattr(piece, "device", None), []).append((i, piece))
+        self._sums = [
+            ([i for i, _ in group], _squares([piece for _, piece in group]))
+            for group in groups.values()
+        ]
+
+    def is_ready(self) -> bool:
+        return all(sums.is_ready() for _, sums in self._sums)
+
+    def result(self) -> Sequence[float]:
+        totals = [0.0] * self._count
+        for indices, sums in self._sums:
+            for i, number in zip(indices, np.asarray(sums).tolist(), strict=True):
+                totals[i] += number
+        return totals
+
+
+def device_name(devices: Any) -> str:
+    names = sorted((each.id, f"{each.platform}:{each.id}") for each in devices)
+    return names[0][1] + (f"–{names[-1][0]}" if len(names) > 1 else "")
+
+
+def has_room_for(arrays: Sequence[Any]) -> bool:
+    """Whether the accelerator can hold two more of these, beside all that the program needs."""
+    large = [each for each in arrays if each.nbytes > _SMALL_BYTES and not _is_on_cpu(each)]
+    parts = [shards.on_each_device(each)[0][1] for each in large]
+    memory = next(iter(parts[0].sharding.device_set)).memory_stats() if parts else None
+    if not memory or "bytes_limit" not in memory:
+        return True
+    size = sum(each.nbytes for each in parts)
+    limit = memory["bytes_limit"]
+    return bool(size <= limit / 8 and memory["peak_bytes_in_use"] + 2 * size <= 0.9 * limit)
+
+
+def _on_host(array: Any) -> Any:
+    """It keeps its sharding, and goes back to the device for a replay."""
+    if array.nbytes <= _SMALL_BYTES:
+        return _copy(array, array.sharding)
+    return _copy(array, array.sharding.with_memory_kind("pinned_host"))
+
+
+def _copy(array: Any, sharding: Any) -> Any:
+    put = functools.partial(jax.device_put, may_alias=False)
+    if not shards.is_global(array):
+        return put(array, None if sharding is array.sharding else sharding)
+    with internals.without_mesh():
+        return shards.map_parts(array, put, sharding)
+
+
+def on_device(tensor: Any) -> Any:
+    if isinstance(tensor, jax.Array) and tensor.sharding.memory_kind == "pinned_host":
+        return jax.device_put(tensor, tensor.sharding.with_memory_kind("device"))
+    return tensor
+
+
+def _array(tensor: Any) -> Any:
+    tensor = internals.concrete(tensor)
+    return tensor if isinstance(tensor, jax.Array) else np.asarray(tensor)
+
+
+def _is_float(tensor: Any) -> bool:
+    dtype = getattr(tensor, "dtype", None)
+    return isinstance(tensor, float | complex) or (dtype is not None and is_float_dtype(dtype))
+
+
+_FLOATS: dict[Any, bool] = {}
+
+
+def is_float_dtype(dtype: Any) -> bool:
+    if dtype not in _FLOATS:
+        _FLOATS[dtype] = is_float(str(dtype))
+    return _FLOATS[dtype]
+
+
+def _pieces(tensor: Any) -> list[Any]:
+    """The parts that this process holds, each once."""
+    tensor = _array(tensor)
+    if internals.is_deleted(tensor):
+        return []
+    if not isinstance(tensor, jax.Array):
+        return [tensor]
+    if tensor.sharding.num_devices == 1 and tensor.sharding.is_fully_addressable:
+        return [tensor]
+    return [part for _, part in shards.held(tensor)]
+
+
+def _is_on_cpu(tensor: Any) -> bool:
+    return (
+        not hasattr(tensor, "sharding") or next(iter(tensor.sharding.device_set)).platform == "cpu"
+    )
+
+
+def _is_near(piece: Any) -> bool:
+    is_small = piece.nbytes <= _SMALL_BYTES
+    return is_small or _is_on_cpu(piece) or piece.sharding.memory_kind == "pinned_host"
+
+
+def _is_ready(tensor: Any) -> bool:
+    return not hasattr(tensor, "is_ready") or tensor.is_deleted() or bool(tensor.is_ready())
+
+
+def _square(piece: Any) -> float:
+    numbers = real_numbers(np.asarray(piece)).ravel()
+    if numbers.dtype.itemsize < 4 or numbers.dtype.kind != "f":
+        numbers = numbers.astype(np.float32)
+    with np.errstate(all="ignore"):
+        return float(np.dot(numbers, numbers))
+
+
+def _mean(tensor: Any) -> float:
+    parts = [real_numbers(np.asarray(piece)).ravel() for piece in _pieces(tensor)]
+    if len(parts) == 1 and parts[0].size == 1:
+        return float(parts[0][0])
+    with np.errstate(all="ignore"):
+        numbers = np.concatenate([np.empty(0), *parts])
+        return float(numbers.sum(dtype=np.float64) / max(numbers.size, 1))
+
+
+def _real(array: Any) -> Any:
+    numbers = jnp.abs(array) if jnp.iscomplexobj(array) else array
+    return numbers.astype(jnp.float32) if numbers.dtype.itemsize < 4 else numbers
+
+
+def _own_jit(function: Callable[..., Any]) -> Any:
+    """Under a name by which a profile tells it from the program's."""
+    function.__name__ = OWN_WORK + function.__name__
+    return jax.jit(function)
+
+
+@_own_jit
+def _squares(arrays: list[Any]) -> Any:
+    return jnp.stack([jnp.sum(jnp.square(_real(each))).astype(jnp.float32) for each in arrays])
+
+
+@_own_jit
+def _kinds(array: Any) -> Any:
+    numbers = _real(array)
+    return jnp.stack([test(numbers).any() for test in (jnp.isnan, jnp.isposinf, jnp.isneginf)])
+
+
+@_own_jit
+def _health(array: Any) -> Any:
+    x = _real(array)
+    finite = jnp.isfinite(x)
+    tests = (
+        jnp.isnan(x),
+        jnp.isneginf(x),
+        jnp.isposinf(x),
+        finite & (x < 0),
+        x == 0,
+        finite & (x > 0),
+    )
+    low, high = x.min(where=finite, initial=jnp.inf), x.max(where=finite, initial=-jnp.inf)
+    moments = low, high, x.mean(where=finite), x.var(where=finite)
+    return jnp.stack([test.sum() for test in tests]), jnp.stack(moments)

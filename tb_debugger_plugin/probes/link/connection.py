@@ -1,0 +1,199 @@
+"""One attempt to reach the server, and the stream that follows if it succeeds."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import grpc
+
+from tb_debugger_plugin.control.settings import Settings
+from tb_debugger_plugin.messages.profiles import Order
+from tb_debugger_plugin.messages.stream import Message
+from tb_debugger_plugin.probes.link.answers import answer
+from tb_debugger_plugin.probes.link.batches import Part, batches
+from tb_debugger_plugin.probes.link.outbox import Outbox
+from tb_debugger_plugin.probes.paused import PausedProgram
+from tb_debugger_plugin.wire import probe_pb2 as pb
+from tb_debugger_plugin.wire.codec import encode
+from tb_debugger_plugin.wire.link import (
+    HEARTBEAT_SECONDS,
+    MAX_MESSAGE_BYTES,
+    METHOD,
+    SERVICE,
+    Silence,
+    unpack_settings,
+)
+from tb_debugger_plugin.wire.profiles import pack_news, unpack_order
+from tb_debugger_plugin.wire.token import METADATA_KEY, token_from_environment
+
+_HELPER_SECONDS = 2.0
+_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    # A shared pool would carry its backoff from one attempt to the next.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Retries would keep copies of what was sent, and a search for a service config can be slow.
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+]
+_ABSENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class Connection:
+    """The link's thread calls `run`, and the program's threads `hold` and `finish`.
+
+    One more thread reads commands, and one of gRPC's takes the batches. They share only queues
+    and events.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        hello: pb.Hello,
+        outbox: Outbox,
+        batch_seconds: float,
+        on_settings: Callable[["Connection", Settings], None],
+        on_order: Callable[[Order], None],
+    ) -> None:
+        self._address = address
+        self._hello = hello
+        self._outbox = outbox
+        self._batch_seconds = batch_seconds
+        self._on_settings = on_settings
+        self._on_order = on_order
+        self._silence = Silence()
+        self._reports: deque[Part] = deque()
+        # By the id of a pause, what its thread is asked for. None ends the pause.
+        self._mailboxes: dict[int, queue.SimpleQueue[pb.Request | None]] = {}
+        self._urgent = threading.Event()
+        self._stream_ended = threading.Event()
+        self._greeted = self._finishing = self._abandoned = False
+        # Why a server that was there turned the program away.
+        self.refusal = ""
+
+    def run(self) -> None:
+        """Returns, with its threads ended, when the stream ends or the server stays silent."""
+        # They are attributes so that a forked child, which has no threads, never finalizes them.
+        self._channel = grpc.insecure_channel(f"dns:///{self._address}", _OPTIONS)
+        before = set(threading.enumerate())
+        helpers: set[threading.Thread] = set()
+        try:
+            self._call = self._channel.stream_stream(
+                f"/{SERVICE}/{METHOD}", pb.Batch.SerializeToString, pb.Command.FromString
+            )(self._batches(), metadata=((METADATA_KEY, token_from_environment()),))
+            helpers = set(filter(_is_grpcs, set(threading.enumerate()) - before))
+            reader = threading.Thread(target=self._read, name="tb-debugger-reader", daemon=True)
+            reader.start()
+            while not self._stream_ended.wait(HEARTBEAT_SECONDS / 2):
+                if self._silence.is_too_long():
+                    break
+            self._call.cancel()
+            reader.join()
+        finally:
+            self._stream_ended.set()
+            self._urgent.set()
+            self._channel.close()
+            for helper in helpers:
+                helper.join(_HELPER_SECONDS)
+
+    def hold(self, paused: pb.Paused, program: PausedProgram) -> None:
+        mailbox = self._mailboxes[paused.id] = queue.SimpleQueue()
+        try:
+            self._post(pb.Report(paused=paused))
+            while not self._abandoned:
+                # With a timeout, because on Windows a wait without one hides Ctrl+C.
+                with contextlib.suppress(queue.Empty):
+                    if (request := mailbox.get(timeout=HEARTBEAT_SECONDS)) is None:
+                        return
+                    self._post(*answer(request, program))
+        except BaseException:
+            self._post(pb.Report(left=paused.id))
+            raise
+        finally:
+            del self._mailboxes[paused.id]
+
+    def finish(self) -> None:
+        """Send what is left and end the stream. `run` returns once the server has read it all."""
+        self._finishing = True
+        self._urgent.set()
+
+    def abandon(self) -> None:
+        """End the stream and every pause."""
+        self._abandoned = True
+        self._stream_ended.set()
+        for mailbox in list(self._mailboxes.values()):
+            mailbox.put(None)
+
+    def _post(self, *parts: Part) -> None:
+        self._reports.extend(parts)
+        self._urgent.set()
+
+    def _read(self) -> None:
+        try:
+            for command in self._call:
+                self._silence.heard()
+                self._obey(command)
+        except grpc.RpcError as error:
+            if error.code() not in _ABSENT:
+                self.refusal = error.details() or error.code().name
+        except Exception as error:
+            self.refusal = f"its settings cannot be read: {error}"
+        finally:
+            self._stream_ended.set()
+
+    def _obey(self, command: pb.Command) -> None:
+        for order in filter(None, map(unpack_order, command.orders)):
+            self._on_order(order)
+        if command.HasField("settings"):
+            settings = unpack_settings(command.settings)
+            if not self._greeted:
+                self._outbox.resume()
+                self._greeted = True
+                self._urgent.set()
+            self._on_settings(self, settings)
+        for request in command.requests:
+            if mailbox := self._mailboxes.get(request.pause):
+                mailbox.put(request)
+        for pause in command.releases:
+            if mailbox := self._mailboxes.get(pause):
+                mailbox.put(None)
+
+    def _batches(self) -> Iterator[pb.Batch]:
+        yield pb.Batch(hello=self._hello)
+        sent = time.monotonic()
+        while True:
+            self._urgent.wait(self._batch_seconds)
+            self._urgent.clear()
+            if self._stream_ended.is_set():
+                return
+            if not self._greeted:
+                continue
+            finishing = self._finishing
+            # Taken first and sent last, so that a pause follows all that came before it.
+            urgent = [self._reports.popleft() for _ in range(len(self._reports))]
+            urgent[:0] = map(pack_news, self._outbox.take_news())
+            messages = self._outbox.take()
+            if urgent or messages or time.monotonic() - sent >= HEARTBEAT_SECONDS:
+                yield from batches(self._in_order(messages, urgent), self._outbox.dropped)
+                sent = time.monotonic()
+            if finishing:
+                return
+
+    def _in_order(self, messages: list[Message], urgent: list[Part]) -> Iterator[Part]:
+        # Each is let go as it is sent, since values can be large.
+        messages.reverse()
+        while messages:
+            try:
+                yield pb.Report(message=encode(messages.pop()))
+            except Exception:
+                self._outbox.dropped += 1
+        yield from urgent
+
+
+def _is_grpcs(thread: threading.Thread) -> bool:
+    """gRPC starts two for a call, and gives no way to wait for them."""
+    target = getattr(thread, "_target", None)
+    return "cygrpc" in f"{getattr(target, '__module__', '')}"

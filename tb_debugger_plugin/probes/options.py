@@ -1,0 +1,43 @@
+"""What the user asks of a probe, on the command line or in `attach`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from tb_debugger_plugin.sizes import MIN_DISK
+
+OnFinding: TypeAlias = Literal["pause", "continue", "exit"]
+
+DEFAULT_LOGDIR = "debugger_logs"
+DEFAULT_MAX_DISK = 256 << 20
+FINDING_EXIT_STATUS = 3
+
+
+@dataclass(frozen=True)
+class Options:
+    logdir: Path = Path(DEFAULT_LOGDIR)
+    # HOST:PORT. With None, the probe connects to nothing.
+    debugger: str | None = None
+    wait: bool = False
+    # None pauses if a debugger is connected, and otherwise continues.
+    on_finding: OnFinding | None = None
+    max_disk: int = DEFAULT_MAX_DISK
+    # What to call the program. By default, its script's name.
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.on_finding not in (None, "pause", "continue", "exit"):
+            raise ValueError(f"{self.on_finding!r} is none of pause, continue, exit")
+        if self.max_disk < MIN_DISK:
+            raise ValueError(f"max_disk must be at least {MIN_DISK >> 10}KB")
+        if self.debugger is None and (self.wait or self.on_finding == "pause"):
+            raise ValueError("a pause needs a debugger to end it, and none was named")
+
+
+def parse_address(given: str | int) -> str:
+    """Read `[HOST:]PORT`, and give `HOST:PORT`."""
+    host, _, port = str(given).strip().removeprefix("grpc://").rpartition(":")
+    is_host = not any(c in host for c in "/ ") and (":" not in host or host.startswith("["))
+    if not (is_host and port.isascii() and port.isdecimal() and 0 < int(port) < 65536):
+        raise ValueError(f"{given!r} is not [HOST:]PORT, such as 6064 or localhost:6064")
+    return f"{host or 'localhost'}:{int(port)}"

@@ -1,0 +1,108 @@
+"""One run of the profilers, and the fact that one is running, which turns per-op checks off."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from tb_debugger_plugin.messages.profiles import OpTime
+from tb_debugger_plugin.probes.patches import Patches
+from tb_debugger_plugin.probes.profiling import memory
+from tb_debugger_plugin.probes.profiling.frameworks import BusyError, profiler_of
+from tb_debugger_plugin.wire.traces import XPLANE, new_run_folder, slowest_ops
+
+
+class Session:
+    """Any thread may stop it. A process has at most one, `Session.current`."""
+
+    current: ClassVar["Session | None"] = None
+    # How many have stopped.
+    stopped: ClassVar[int] = 0
+    # Each is called after one has started or stopped.
+    listeners: ClassVar[list[Callable[[], None]]] = []
+
+    def __init__(
+        self, logdir: Path, frameworks: Sequence[str], give_way: Callable[[], None], is_own: bool
+    ) -> None:
+        """`give_way` must stop it: a second profiler would raise in the program, or crash it.
+
+        One that `is_own` is the program's, and any other gives way to it.
+        """
+        self._logdir, self._give_way, self._is_own = logdir, give_way, is_own
+        if Session.current and is_own and not Session.current._is_own:
+            Session.current._give_way()
+        if Session.current:
+            raise BusyError
+        self._patches = Patches()
+        self._stops: dict[str, Callable[[Path], None]] = {}
+        # Now, so that a logdir that cannot be written to costs no work.
+        logdir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=logdir).close()
+        try:
+            for framework in frameworks:
+                profiler = profiler_of(framework)
+                self._stops[framework] = profiler.start()
+                profiler.before_another(self._patches, give_way)
+        except BaseException:
+            with contextlib.suppress(Exception), tempfile.TemporaryDirectory() as folder:
+                self._stop_all(Path(folder))
+            raise
+        self.seconds, self._started = 0.0, time.monotonic()
+        _announce(self)
+
+    def stop(self) -> tuple[list[Path], list[OpTime]]:
+        """Its files, and their ops from the slowest down."""
+        self.seconds = time.monotonic() - self._started
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                self._stop_all(Path(scratch))
+                traces = [_read(Path(scratch, framework)) for framework in self._stops]
+                # A framework that was only imported leaves nothing behind.
+                traces = [each for each in traces if each[1]] or traces[:1]
+                files = [file for written, _ in traces for file in self._keep(written)]
+        finally:
+            _announce(None)
+        memory.give_back()
+        return files, sorted((op for _, ops in traces for op in ops), key=lambda op: -op.seconds)
+
+    def _stop_all(self, scratch: Path) -> None:
+        self._patches.remove()
+        with contextlib.ExitStack() as stack:
+            for framework, stop in self._stops.items():
+                stack.callback(stop, scratch / framework)
+
+    def _keep(self, files: list[Path]) -> list[Path]:
+        is_xprofs = any(file.name.endswith(XPLANE) for file in files)
+        folder = new_run_folder(self._logdir) if is_xprofs else self._logdir
+        return [Path(shutil.move(file, folder / file.name)) for file in files]
+
+
+def _read(folder: Path) -> tuple[list[Path], list[OpTime]]:
+    files = sorted(each for each in folder.rglob("*") if each.is_file())
+    if not files:
+        raise RuntimeError("the profiler wrote no trace")
+    return files, slowest_ops(files)
+
+
+def _announce(session: Session | None) -> None:
+    Session.current = session
+    Session.stopped += session is None
+    for listener in list(Session.listeners):
+        listener()
+
+
+def _leave_child() -> None:
+    if session := Session.current:
+        Session.current = None
+        session._patches.remove()
+        for profiler in map(profiler_of, session._stops):
+            if hasattr(profiler, "leave_child"):
+                profiler.leave_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_child)

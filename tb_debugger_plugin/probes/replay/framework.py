@@ -1,0 +1,230 @@
+"""What a framework's probe hands to the engine. "Tensor" means whatever its `Tensors` takes."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+from tb_debugger_plugin.diagnosis.index_maps import IndexMap
+from tb_debugger_plugin.diagnosis.provenance import Snapshot, Write
+from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
+from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.health import Health
+
+
+class Role(Enum):
+    BATCH = "batch"
+    PARAMETER = "parameter"
+    BUFFER = "buffer"
+    OPTIMIZER = "optimizer"
+    # State that is never harm, such as a metric or a seed.
+    OTHER = "other"
+    LOSS = "loss"
+    GRADIENT = "gradient"
+    # A result that is made from gradients.
+    UPDATE = "update"
+    OUTPUT = "output"
+
+
+STATE_ROLES = (Role.PARAMETER, Role.BUFFER, Role.OPTIMIZER)
+
+
+class Port(NamedTuple):
+    """One argument or result of a routine. A variable that it writes is both, under one name."""
+
+    name: str
+    role: Role
+    is_float: bool = True
+
+
+class Described(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    device: str = ""
+
+
+class Measure(Protocol):
+    """One number for each of some tensors, which the device may still be computing."""
+
+    def is_ready(self) -> bool: ...
+
+    def result(self) -> Sequence[float]: ...
+
+
+class Tensors(Protocol):
+    """How to look at a framework's tensors. NumPy arrays and plain numbers count as tensors."""
+
+    def is_tensor(self, thing: Any) -> bool:
+        """Whether it is one of the framework's own, and has elements that can be read."""
+
+    def describe(self, tensor: Any) -> Described: ...
+
+    def size(self, tensor: Any) -> int:
+        """In bytes."""
+
+    def to_array(self, tensor: Any) -> Array | None:
+        """A copy on the host. None for a dtype that NumPy lacks."""
+
+    def own_part(self, tensor: Any) -> Any:
+        """What this rank holds, as one tensor. The tensor itself if no other rank has a part."""
+
+    def kinds(self, tensor: Any) -> int:
+        """The kinds of non-finite element that it holds. It may wait for the device."""
+
+    def health(self, tensor: Any) -> Health | None: ...
+
+    def means(self, tensors: Sequence["Tracked"]) -> Measure:
+        """Of losses. It must not wait for the device."""
+
+    def squares(self, tensors: Sequence["Tracked"]) -> Measure:
+        """The sum of squares of each, without waiting. A tensor may be swapped for its copy."""
+
+    def copies(self, tensors: Sequence[Any]) -> list[Any]:
+        """Their values as of now, safe from a call that consumes them or the program's writes."""
+
+    def current(self, tensor: Any) -> Any:
+        """The value of a variable, which the next write leaves alone. Any other tensor as it is."""
+
+    def is_mutable(self, tensor: Any) -> bool:
+        """Whether the program can write to it unseen, as to a NumPy array."""
+
+    def seconds_to_keep(self, tensors: Sequence[Any], copied: bool) -> float:
+        """A rough cost of measuring these, and of copying them too if `copied`."""
+
+
+class Tracked:
+    """A tensor, with what is known of its past."""
+
+    __slots__ = (
+        "__weakref__",
+        "is_literal",
+        "kinds",
+        "port",
+        "snapshot",
+        "source",
+        "tensor",
+        "variable",
+        "write",
+    )
+
+    def __init__(self, tensor: Any, is_literal: bool = False, port: Port | None = None) -> None:
+        self.tensor = tensor
+        # The variable that it is the value of, if it was kept as that.
+        self.variable: Any = None
+        # A number that the program wrote, or that number broadcast.
+        self.is_literal = is_literal
+        # How it came into the routine, if it did.
+        self.port = port
+        # The output that it is, in the graph.
+        self.source: TensorId | None = None
+        # The op that made it, if it is non-finite and that op was seen.
+        self.write: Write | None = None
+        # These two are None until someone has looked.
+        self.kinds: int | None = None
+        self.snapshot: Snapshot | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Site:
+    """An op, in the words of the diagnosis. An index map names operands by place: "0", "1"."""
+
+    op: Op
+    function: str
+    index_map: IndexMap
+    gradient_of: str = ""
+    # It is a collective, and other ranks take part in it.
+    has_peers: bool = False
+    # Equal for the ops by which this process's own replicas take part in one collective.
+    exchange: Hashable = None
+
+
+class Observer(Protocol):
+    """A replay shows it each op. Any of these may raise an exception that must end the replay."""
+
+    @property
+    def wants_every_op(self) -> bool:
+        """If not, a part of a routine may run compiled, as long as its results are finite."""
+
+    def op(self, site: Site, operands: Sequence[Tracked], outputs: Sequence[Any]) -> list[Tracked]:
+        """An op has run. Returns its outputs, to be given to the ops that read them."""
+
+    def loss(self, loss: Tracked) -> None:
+        """This is about to be differentiated."""
+
+    def kinds(self, tracked: Tracked) -> int: ...
+
+    def is_spoiled(self, tracked: Tracked) -> bool:
+        """Whether it holds a NaN whose past is known."""
+
+    def iteration(self, loop: str, number: int | None) -> None:
+        """An iteration of the loop begins. With None, the loop has ended."""
+
+
+class Place(NamedTuple):
+    """Where a call of one of a framework's own functions stands in an eager step."""
+
+    # What its ops' names begin with, such as `softmax_2`.
+    name: str
+    # Whatever the probe noted at the call, to find its frames and scope later.
+    context: Any
+    is_update: bool
+
+
+class NotReplayableError(Exception):
+    """Its text ends the sentence "The step could not be replayed, because …"."""
+
+
+# A routine's `inexact`. If such a replay stays finite, the harm came from another rank.
+STAND_INS = "In the replay, this rank's own values stood in for those of the other ranks."
+NEEDS_OTHERS = "the other ranks would have to take part"
+
+
+class Routine(Protocol):
+    """A compiled function, seen as a pure one. The engine tells routines apart by identity."""
+
+    # The same for all compilations of one function.
+    @property
+    def key(self) -> StepKey: ...
+
+    @property
+    def trains(self) -> bool:
+        """Whether it differentiates something."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the program compiled it. If not, a call of it is an op of an eager step."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other ranks take part in a call. It is never rerun, and a replay is local."""
+
+    @property
+    def arguments(self) -> Sequence[Port]: ...
+
+    @property
+    def results(self) -> Sequence[Port]: ...
+
+    @property
+    def inexact(self) -> str:
+        """Why a replay gives other numbers than the call did, as a sentence. Usually empty."""
+
+    def losses(
+        self, arguments: Sequence[Any], results: Sequence[Any], keep: Callable[[Any], Tracked]
+    ) -> Measure | None:
+        """Of what a call differentiated, before loss scaling. None if its results do not tell."""
+
+    def frames_at(self, place: Place | None) -> Stack:
+        """Of the call."""
+
+    def ops(self, sources: Sequence[TensorId | None], place: Place | None) -> Iterable[Op]:
+        """In the order they run. `sources` are the outputs that its arguments are."""
+
+    def result_sources(self, place: Place | None) -> Sequence[TensorId | None]: ...
+
+    def rerun(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """Run it compiled, without side effects and without harming the arguments."""
+
+    def replay(
+        self, arguments: Sequence[Tracked], observer: Observer, place: Place | None
+    ) -> Sequence[Tracked]:
+        """The same, op by op."""

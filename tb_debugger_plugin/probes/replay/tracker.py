@@ -1,0 +1,102 @@
+"""Follows tensors from the call that made them to the calls that read them, by identity."""
+
+import functools
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+from tb_debugger_plugin.diagnosis.provenance import Write
+from tb_debugger_plugin.probes.replay.framework import Tensors, Tracked
+
+T = TypeVar("T")
+_PLAIN = (float, int, complex)
+
+
+class ByIdentity(Generic[T]):
+    """A note on each of some tensors, which lasts as long as the tensor does."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def get(self, tensor: Any) -> T | None:
+        entry = self._entries.get(id(tensor))
+        return entry[1] if entry and entry[0]() is tensor else None
+
+    def set(self, tensor: Any, note: T) -> None:
+        key, entries = id(tensor), self._entries
+        try:
+            entries[key] = weakref.ref(tensor, functools.partial(entries.pop, key)), note
+        except TypeError:
+            # A plain number has no identity to speak of.
+            return
+
+    def remove(self, tensor: Any) -> None:
+        self._entries.pop(id(tensor), None)
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+
+class Tracker:
+    """All who keep one tensor share one `Tracked`, so a past that is found later reaches them."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.pasts = ByIdentity[Write]()
+        self._tensors = tensors
+        # A plain dict, since every call looks up all its arguments.
+        self._kept: dict[int, weakref.ref[Tracked]] = {}
+
+    def keep(self, tensor: Any) -> Tracked:
+        if isinstance(tensor, _PLAIN):
+            return Tracked(tensor, is_literal=True)
+        if self._tensors.is_mutable(tensor):
+            return Tracked(self._tensors.copies([tensor])[0])
+        tracked = self._find(tensor)
+        if tracked is None:
+            tracked = Tracked(self._tensors.current(tensor))
+            tracked.variable = None if tracked.tensor is tensor else tensor
+            tracked.write = self.pasts.get(tensor)
+            self._enter(tensor, tracked)
+        return tracked
+
+    def rescue(self, doomed: Iterable[Any]) -> None:
+        """These are about to be deleted or overwritten. Whoever keeps one gets a copy."""
+        keys = self._kept.keys() & map(id, doomed)
+        kept = [each for key in keys if (found := self._kept.pop(key, None)) and (each := found())]
+        if kept:
+            copies = self._tensors.copies([each.tensor for each in kept])
+            for tracked, copy in zip(kept, copies, strict=True):
+                tracked.tensor = copy
+
+    def move(self, argument: Any, result: Any) -> None:
+        """A call has given an argument back as it came, and may have deleted the argument."""
+        if write := self.pasts.get(argument):
+            self.pasts.set(result, write)
+        if tracked := self._find(argument):
+            self._kept.pop(id(argument), None)
+            tracked.tensor = result
+            self._enter(result, tracked)
+
+    def give_past(self, tracked: Tracked, write: Write | None) -> None:
+        tracked.write = write
+        tensor = tracked.tensor if tracked.variable is None else tracked.variable
+        if write is not None and self._find(tensor) is tracked:
+            self.pasts.set(tensor, write)
+
+    def forget(self, tensors: Sequence[Any]) -> None:
+        """These hold other values now."""
+        for tensor in tensors if self.pasts else ():
+            self.pasts.remove(tensor)
+        for tensor in tensors:
+            self._kept.pop(id(tensor), None)
+
+    def _find(self, tensor: Any) -> Tracked | None:
+        found = self._kept.get(id(tensor))
+        return found() if found else None
+
+    def _enter(self, tensor: Any, tracked: Tracked) -> None:
+        key = id(tensor)
+        self._kept[key] = weakref.ref(tracked, functools.partial(self._kept.pop, key))

@@ -1,0 +1,1 @@
+"""The probe for TensorFlow 2: it traces eager ops, and guards each call of a `tf.function`."""

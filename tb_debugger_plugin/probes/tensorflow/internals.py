@@ -1,0 +1,233 @@
+"""Every use of TensorFlow's semi-private API, so that a new release fails in one place."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.distribute import (
+    collective_all_reduce_strategy,
+    cross_device_ops,
+    mirrored_run,
+)
+from tensorflow.python.eager import backprop, context, execute, imperative_grad, record
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import func_graph, function_def_to_graph, op_callbacks, ops
+from tensorflow.python.ops import gradients_util, resource_variable_ops
+from tensorflow.python.saved_model import loader_impl
+from tensorflow.python.util import tf_stack
+
+EagerTensor = ops.EagerTensor
+add_op_callback = op_callbacks.add_op_callback
+is_taping: Callable[[], bool] = record.could_possibly_record
+pause_taping = record.stop_recording
+parse_saved_model = loader_impl.parse_saved_model
+# From a file and line of AutoGraph's to the program's file, line and function.
+SourceMap = dict[tuple[str, int], tuple[str, int, str]]
+ReplicaThread = mirrored_run._MirroredReplicaThread
+ANONYMOUS = context.anonymous_name()
+
+# Each is a function's owner and its name, to be wrapped.
+Hook = tuple[Any, str]
+CALL: Hook = atomic_function.AtomicFunction, "call_flat"
+NEW_OP: Hook = func_graph.FuncGraph, "_create_op_helper"
+OPEN_TAPE: Hook = tf.GradientTape, "_push_tape"
+TAPE_RECORDS: Hook = execute, "record_gradient"
+TAPE_GRADIENTS: Hook = imperative_grad, "imperative_grad"
+TAPE_GRADIENT_OF_OP: Hook = backprop, "_gradient_function"
+GRAPH_GRADIENTS: Hook = gradients_util, "_GradientsHelper"
+GRAPH_GRADIENT_OF_OP: Hook = gradients_util, "_MaybeCompile"
+JOIN_WORKERS: Hook = (
+    collective_all_reduce_strategy.CollectiveAllReduceExtended,
+    "_initialize_multi_worker",
+)
+ALL_REDUCE: Hook = cross_device_ops.CollectiveAllReduce, "_all_reduce_per_replica_values"
+# In Keras: the module, and a method of its `Trainer`.
+KERAS_LAYER = "keras.src.layers.layer"
+KERAS_TRAINER, KERAS_MAKE_FUNCTION = "keras.src.backend.tensorflow.trainer", "_make_function"
+
+
+def wrap(hook: Hook, wrapper: Callable[[Any], Any]) -> None:
+    """`wrapper` is given the function, and gives the one to take its place."""
+    wrapped = wrapper(getattr(*hook))
+    keep_from_autograph(wrapped)
+    setattr(*hook, wrapped)
+    if hook == TAPE_GRADIENT_OF_OP:
+        pywrap_tfe.TFE_Py_RegisterGradientFunction(wrapped)
+
+
+def keep_from_autograph(function: Any) -> None:
+    function.autograph_info__ = None
+
+
+def remove_op_callback(callback: Callable[..., Any]) -> None:
+    if callback in context.context().op_callbacks:
+        op_callbacks.remove_op_callback(callback)
+
+
+def count_op_callbacks() -> int:
+    return len(context.context().op_callbacks)
+
+
+def collective_server() -> Any:
+    """The `ServerDef` by which this process has joined others, if it has. It starts nothing."""
+    return getattr(context.context_safe(), "_collective_ops_server_def", None)
+
+
+def collective_timeout(strategy: Any) -> float:
+    options = getattr(strategy, "_communication_options", None)
+    return float(getattr(options, "timeout_seconds", None) or 0)
+
+
+def is_new_tape(tape: Any) -> bool:
+    return tape._tape is None
+
+
+def is_eager() -> bool:
+    return bool(context.executing_eagerly())
+
+
+def run_op(op_type: str, inputs: Sequence[Any], attributes: Sequence[Any], count: int) -> list[Any]:
+    """Unseen by tapes and callbacks. `attributes` are names and values in turn."""
+    inputs, attributes = list(inputs), tuple(attributes)
+    return execute.quick_execute(op_type, count, inputs, attributes, context.context()) or []
+
+
+def constant(array: Any, dtype: Any = None) -> Any:
+    """An eager tensor, also while a function is being traced."""
+    current = context.context()
+    current.ensure_initialized()
+    return EagerTensor(array, current.device_name, dtype and dtype.as_datatype_enum)
+
+
+def view(tensor: Any) -> Any:
+    """As a NumPy array or number. On a CPU it shares the tensor's memory."""
+    return tensor._numpy()
+
+
+def dtype_number(tensor: Any) -> int:
+    return int(tensor._datatype_enum())
+
+
+def shape_of(tensor: Any) -> tuple[int, ...]:
+    return tuple(tensor._shape_tuple())
+
+
+def variable_dtype(handle: Any) -> int:
+    """As its number. 0 for another resource, such as an iterator or a table."""
+    data = getattr(handle, "_handle_data", None)
+    return data.shape_and_type[0].dtype if data and len(data.shape_and_type) == 1 else 0
+
+
+def handle_name(handle: Any) -> str:
+    return str(getattr(handle, "_name", None) or "")
+
+
+def is_trainable(handle: Any) -> bool:
+    variable = getattr(handle, "_parent_trackable", lambda: None)()
+    return bool(getattr(variable, "_trainable", False))
+
+
+def as_argument(thing: Any) -> Any:
+    """What a function gets for it."""
+    return thing.handle if isinstance(thing, tf.Variable) else tf.convert_to_tensor(thing)
+
+
+def plain_name(name: str) -> str:
+    """Of a graph, without the marks of one that was made for a gradient or was loaded."""
+    return re.sub(r"^(__(inference|forward|backward)_)+|(?<=[a-z])(_\d+)+$", "", name)
+
+
+def iterator_handle(iterator: Any) -> Any:
+    return iterator._iterator_resource
+
+
+def traceback_here() -> Any:
+    """Mapped back from AutoGraph's code. Unlike an op's own, it is safe to keep past the graph."""
+    return tf_stack.extract_stack()
+
+
+def waiting_threads_sources() -> SourceMap:
+    """A replica runs code that the waiting thread has converted, and only that one has its map."""
+    if not isinstance(threading.current_thread(), ReplicaThread):
+        return {}
+    stacks = list(getattr(tf_stack, "_source_mapper_stacks", {}).items())
+    replicas = {each.ident for each in threading.enumerate() if isinstance(each, ReplicaThread)}
+    others = (stack for thread, stack in stacks if thread not in replicas)
+    deepest = max(others, key=len, default=None)
+    return deepest[-1].get_effective_source_map() if deepest else {}
+
+
+def is_stateful(op: Any) -> bool:
+    return bool(op._is_stateful)
+
+
+def graph_of(function: Any) -> Any:
+    if isinstance(function, atomic_function.AtomicFunction):
+        return function.graph
+    # One that was loaded into a session's graph finds the functions that it calls there.
+    if not is_eager() and has_function(ops.get_default_graph(), function.name):
+        return function_def_to_graph.function_def_to_graph(function.definition)
+    # A few of TensorFlow's ops, such as the CTC loss, still loop over functions of an older kind.
+    with ops.Graph().as_default() as graph:
+        for each in function._sub_functions.values():
+            graph._add_function_recursive(each)
+        return function_def_to_graph.function_def_to_graph(function.definition)
+
+
+def has_function(graph: Any, name: str) -> bool:
+    return bool(graph._is_function(name))
+
+
+def graphs_within(function: Any) -> Iterator[Any]:
+    pending, seen = [function], set()
+    while pending:
+        each = pending.pop()
+        if isinstance(each, atomic_function.AtomicFunction) and each.name not in seen:
+            seen.add(each.name)
+            pending += each.children
+            yield each._cached_graph
+
+
+def called_by(op: Any, name: str) -> Any:
+    """The function that an attribute of the op names."""
+    graph = op.graph
+    while (function := graph._get_function(name)) is None:
+        graph = graph.outer_graph
+    return function
+
+
+def output_count(function: Any) -> int:
+    """Its graph may have gained more since, for the sake of a gradient."""
+    return len(function.cached_definition.signature.output_arg)
+
+
+def is_compiled_by_xla(function: Any) -> bool:
+    attributes = function.cached_definition.attr
+    return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
+
+
+def with_more_outputs(function: Any, tensors: Sequence[Any]) -> Any:
+    """A function of the same graph that also returns these tensors of it."""
+    graph = function.graph
+    with _outputs(graph, [*graph.outputs[: output_count(function)], *tensors]):
+        attributes = dict(function.cached_definition.attr)
+        attributes.pop("_construction_context", None)
+        return atomic_function.from_func_graph(function.name + b"_guarded", graph, attributes)
+
+
+@contextlib.contextmanager
+def _outputs(graph: Any, outputs: list[Any]) -> Iterator[None]:
+    own, graph.outputs = graph.outputs, outputs
+    try:
+        yield
+    finally:
+        graph.outputs = own
+
+
+def is_plain_variable(thing: Any, handle: Any) -> bool:
+    """Whether it is the `tf.Variable` of that handle."""
+    return type(thing) is resource_variable_ops.ResourceVariable and thing.handle is handle

@@ -1,0 +1,186 @@
+"""How the engine looks at eager tensors. A variable's handle stands for its value of the moment."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tb_debugger_plugin.diagnosis.kinds import kinds_of
+from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tracked
+from tb_debugger_plugin.probes.tensorflow import internals
+from tb_debugger_plugin.probes.tensorflow.internals import EagerTensor, run_op
+from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.health import Health, health_of
+
+RESOURCE, VARIANT = tf.resource.as_datatype_enum, tf.variant.as_datatype_enum
+_FLOAT32, _FLOAT64 = tf.float32.as_datatype_enum, tf.float64.as_datatype_enum
+_COMPLEX = {tf.complex64.as_datatype_enum: _FLOAT32, tf.complex128.as_datatype_enum: _FLOAT64}
+FLOATS = {_FLOAT32, _FLOAT64, tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum, *_COMPLEX}
+_SECONDS_PER_TENSOR = 4e-5
+_BYTES_PER_SECOND = {True: 4e9, False: 2e11}
+# Up to here, NumPy on the tensor's own memory is quicker than an op.
+_SMALL = 1 << 15
+
+
+class Drawn:
+    """What a call took from outside its arguments: random numbers, batches, results of Python."""
+
+    __slots__ = ("__weakref__", "batches", "size", "tensors")
+
+    def __init__(self, size: int) -> None:
+        # In bytes, going by the call before.
+        self.size = size
+        # None until the call has returned.
+        self.tensors: Sequence[Any] | None = None
+        # By the place of each iterator that was teed.
+        self.batches: dict[int, list[list[Any]]] = {}
+
+
+class _Numbers:
+    """TensorFlow has waited for the device by the time that a call returns."""
+
+    def __init__(self, numbers: Sequence[float]) -> None:
+        self._numbers = numbers
+
+    def is_ready(self) -> bool:
+        return True
+
+    def result(self) -> Sequence[float]:
+        return self._numbers
+
+
+def is_variable(thing: Any) -> bool:
+    return (
+        type(thing) is EagerTensor
+        and internals.dtype_number(thing) == RESOURCE
+        and internals.variable_dtype(thing) != 0
+    )
+
+
+def holds_floats(tensor: Any) -> bool:
+    if is_variable(tensor):
+        return internals.variable_dtype(tensor) in FLOATS
+    return type(tensor) is EagerTensor and internals.dtype_number(tensor) in FLOATS
+
+
+def value_of(tensor: Any) -> Any:
+    """Reading a variable copies nothing: it is the next write to it that copies."""
+    if not is_variable(tensor):
+        return tensor
+    dtype = internals.variable_dtype(tensor)
+    try:
+        return run_op("ReadVariableOp", [tensor], ("dtype", dtype), 1)[0]
+    except tf.errors.OpError:
+        # It has no value yet.
+        return internals.constant([], tf.as_dtype(dtype))
+
+
+def new_variable(value: Any) -> Any:
+    """The handle of a variable that nobody else knows, and that lasts as long as the handle."""
+    dtype, shape = internals.dtype_number(value), list(internals.shape_of(value))
+    anonymous = "shared_name", internals.ANONYMOUS
+    [handle] = run_op("VarHandleOp", [], (*anonymous, "dtype", dtype, "shape", shape), 1)
+    run_op("AssignVariableOp", [handle, value], ("dtype", dtype), 0)
+    return handle
+
+
+def read_variable(handle: Any, like: Any) -> Any:
+    return run_op("ReadVariableOp", [handle], ("dtype", internals.dtype_number(like)), 1)[0]
+
+
+class TensorFlowTensors:
+    def is_tensor(self, thing: Any) -> bool:
+        if type(thing) is not EagerTensor:
+            return False
+        return internals.dtype_number(thing) not in (RESOURCE, VARIANT) or is_variable(thing)
+
+    def describe(self, tensor: Any) -> Described:
+        tensor = value_of(tensor)
+        if type(tensor) is EagerTensor:
+            device = tensor.device.rpartition("device:")[2]
+            return Described(tensor.dtype.name, internals.shape_of(tensor), device)
+        if isinstance(tensor, Drawn):
+            return Described("variant", ())
+        array = np.asarray(tensor)
+        return Described(array.dtype.name, array.shape)
+
+    def size(self, tensor: Any) -> int:
+        if isinstance(tensor, Drawn):
+            return tensor.size
+        tensor = value_of(tensor)
+        if type(tensor) is not EagerTensor:
+            return np.asarray(tensor).nbytes
+        return math.prod(internals.shape_of(tensor)) * int(tensor.dtype.size or 1)
+
+    def to_array(self, tensor: Any) -> Array | None:
+        tensor = value_of(tensor)
+        if type(tensor) is not EagerTensor:
+            return None if isinstance(tensor, Drawn) else np.array(tensor)
+        if not self.is_tensor(tensor) or tensor.dtype.is_quantized:
+            return None
+        return np.array(internals.view(tensor), dtype=tensor.dtype.as_numpy_dtype)
+
+    def own_part(self, tensor: Any) -> Any:
+        return tensor
+
+    def kinds(self, tensor: Any) -> int:
+        if type(tensor) is not EagerTensor:
+            return 0 if isinstance(tensor, Drawn) else kinds_of(np.asarray(tensor))
+        dtype = internals.dtype_number(tensor)
+        if dtype not in FLOATS:
+            return self.kinds(value_of(tensor)) if is_variable(tensor) else 0
+        if math.prod(internals.shape_of(tensor)) <= _SMALL:
+            array = np.asarray(internals.view(tensor))
+            return 0 if np.isfinite(array).all() else kinds_of(array)
+        return 0 if math.isfinite(_square(tensor)) else kinds_of(internals.view(tensor))
+
+    def health(self, tensor: Any) -> Health | None:
+        array = self.to_array(tensor)
+        return None if array is None else health_of(array)
+
+    def means(self, tensors: Sequence[Tracked]) -> Measure:
+        return _Numbers([_mean(value_of(each.tensor)) for each in tensors])
+
+    def squares(self, tensors: Sequence[Tracked]) -> Measure:
+        values = [value_of(each.tensor) for each in tensors]
+        return _Numbers([_square(each) if holds_floats(each) else 0.0 for each in values])
+
+    def copies(self, tensors: Sequence[Any]) -> list[Any]:
+        return [np.array(t) if isinstance(t, np.ndarray) else value_of(t) for t in tensors]
+
+    def current(self, tensor: Any) -> Any:
+        return value_of(tensor)
+
+    def is_mutable(self, tensor: Any) -> bool:
+        return isinstance(tensor, np.ndarray)
+
+    def seconds_to_keep(self, tensors: Sequence[Any], copied: bool) -> float:
+        passes = 3 if copied else 1
+        return sum(
+            _SECONDS_PER_TENSOR + passes * self.size(each) / _BYTES_PER_SECOND["CPU" in each.device]
+            for each in tensors
+        )
+
+
+def _mean(tensor: Any) -> float:
+    array = np.asarray(internals.view(tensor) if type(tensor) is EagerTensor else tensor).real
+    if array.size <= 1:
+        return float(array.item()) if array.size else 0.0
+    with np.errstate(all="ignore"):
+        return float(array.astype(np.float64).mean())
+
+
+def _square(tensor: Any) -> float:
+    """The sum of squares, on the tensor's device."""
+    dtype = internals.dtype_number(tensor)
+    if dtype in _COMPLEX:
+        [tensor] = run_op("ComplexAbs", [tensor], ("T", dtype, "Tout", _COMPLEX[dtype]), 1)
+        return _square(tensor)
+    if dtype in (_FLOAT32, _FLOAT64):
+        total = 2 * float(internals.view(run_op("L2Loss", [tensor], ("T", dtype), 1)[0]))
+        if total != math.inf or dtype == _FLOAT64:
+            return total
+    wider = _FLOAT64 if dtype == _FLOAT32 else _FLOAT32
+    return _square(run_op("Cast", [tensor], ("SrcT", dtype, "DstT", wider), 1)[0])

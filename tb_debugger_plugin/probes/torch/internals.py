@@ -1,0 +1,255 @@
+"""Every use of PyTorch's semi-private interfaces, so that a new release fails in one place."""
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import _python_dispatch
+
+from tb_debugger_plugin.messages.graph import Stack
+from tb_debugger_plugin.messages.profiles import OWN_WORK
+from tb_debugger_plugin.probes.patches import Patches
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_C: Any = torch._C
+DispatchMode: Any = _python_dispatch.TorchDispatchMode
+HigherOrderOperator: Any = torch._ops.HigherOrderOperator
+
+current_node: Callable[[], Any] = _C._current_autograd_node
+next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+# The function that `backward` and `autograd.grad` both end in, as (module, attribute).
+ENGINE = torch.autograd, "_engine_run_backward"
+DYNAMO_GRAPHS = "torch._dynamo.output_graph"
+_DISTRIBUTED_TENSORS = ("DTensor", "AsyncCollectiveTensor")
+
+
+def sequence_number(node: Any) -> int:
+    number: int = node._sequence_nr()
+    return number
+
+
+def schema(operator: Any) -> Any:
+    return operator._schema
+
+
+def direct_call(operator: Any) -> Callable[..., Any]:
+    """Calls an operator without the Python frame that it would add to a traceback."""
+    call: Callable[..., Any] = operator._op if type(operator) is torch._ops.OpOverload else operator
+    return call
+
+
+def memory_key(tensor: torch.Tensor) -> int:
+    """The same for all views of one storage."""
+    key: int = tensor.untyped_storage()._cdata
+    return key
+
+
+def storage_key(storage: torch.UntypedStorage) -> int:
+    key: int = storage._cdata
+    return key
+
+
+def version(tensor: torch.Tensor) -> int:
+    """It grows with each write in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def own_tensors(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A module's parameters and buffers, many times quicker than its iterators."""
+    return module._parameters, module._buffers
+
+
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks)
+
+
+def norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """In one kernel on an accelerator."""
+    wide = torch.float64 if tensors[0].dtype is torch.float64 else torch.float32
+    return list(torch._foreach_norm(tensors, 2, dtype=wide))
+
+
+def unwrap(tensor: Any) -> Any:
+    """The tensor inside those of `torch.func`, or this rank's shard of a distributed one."""
+    while _C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _C._functorch.get_unwrapped(tensor)
+    # A DTensor's own sum would issue a collective, and deadlock.
+    if type(tensor).__name__ == "DTensor":
+        tensor = getattr(tensor, "_local_tensor", tensor)
+    is_result = type(tensor).__name__ == "AsyncCollectiveTensor" and tensor.completed
+    return tensor.elem if is_result else tensor
+
+
+def has_elements(tensor: torch.Tensor) -> bool:
+    """False for a fake, lazy or wrapper tensor, whose memory is not there to be read."""
+    wraps = _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)
+    return not (wraps or tensor._is_zerotensor() or torch._is_functional_tensor(tensor))
+
+
+def stored_values(tensor: torch.Tensor) -> torch.Tensor:
+    """Of a sparse or nested tensor."""
+    return tensor._values() if tensor.layout is torch.sparse_coo else tensor.values()
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Our own ops, unseen by autograd, autocast, transforms, tracers and every mode."""
+    tracing = _C._get_tracing_state()
+    with (
+        _C.DisableTorchFunction(),
+        _C._DisableTorchDispatch(),
+        _C._DisableFuncTorch(),
+        _C._DisableAutocast(),
+        torch.no_grad(),
+        # By this a profile tells them from the program's.
+        _C._profiler._RecordFunctionFast(OWN_WORK),
+    ):
+        if tracing:
+            _C._set_tracing_state(None)
+        try:
+            yield
+        finally:
+            if tracing:
+                _C._set_tracing_state(tracing)
+
+
+def place_mode(mode: Any, on: bool) -> None:
+    """Put a dispatch mode under all of the program's own, or take it out from among them.
+
+    Entering and leaving it would break the order in which the program leaves its modes.
+    """
+    stack = _python_dispatch._get_current_dispatch_mode_stack()
+    # PyTorch's own modes, such as that of fake tensors, are kept apart by a key.
+    own = [each for each in stack if not hasattr(each, "_mode_key")]
+    for _ in own:
+        _C._pop_torch_dispatch_stack(None)
+    for each in [mode] * on + [each for each in own if each is not mode]:
+        _C._push_on_torch_dispatch_stack(each)
+
+
+def not_compiled(function: F, *, callees_too: bool = True) -> F:
+    """Keep `torch.compile` from compiling this function when it runs between compiled graphs.
+
+    `torch.compiler.disable` would do, but it imports the compiler and costs time at every call.
+    """
+    frames = _C._dynamo.eval_frame
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(skip, skip if callees_too else default)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+passes_through = functools.partial(not_compiled, callees_too=False)
+
+
+def uncompiled() -> Any:
+    """A context in which compiled functions run op by op."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    return torch.compiler.set_stance("force_eager")
+
+
+def graph_compiler() -> tuple[Any, str]:
+    """The method that hands each graph of `torch.compile` to its back end, as (class, name)."""
+    from torch._dynamo.output_graph import OutputGraph
+
+    return OutputGraph, "call_user_compiler"
+
+
+def is_stored_elsewhere(output_graph: Any) -> bool:
+    """Whether the compiled graph is being exported or serialized, and must stay as it is."""
+    return bool(output_graph.export or output_graph.package is not None)
+
+
+def unwraps_itself(types: Sequence[type]) -> bool:
+    """Whether one of them turns an op into ops on plain tensors, and into collectives."""
+    return any(each.__name__ in _DISTRIBUTED_TENSORS for each in types)
+
+
+def is_faking() -> bool:
+    """Whether ops run on fake tensors, as when a DTensor works out the shape of a result."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+
+
+def has_mode() -> bool:
+    return bool(_C._len_torch_dispatch_stack())
+
+
+def is_sharded(module: torch.nn.Module) -> bool:
+    """Whether other ranks hold a part of its own parameters."""
+    return "_is_fsdp_managed_module" in vars(module) or any(
+        type(each).__name__ == "DTensor" for each in module._parameters.values()
+    )
+
+
+def has_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def works_for(thread: int) -> bool:
+    """Whether this is that thread, or one of autograd's, which run while it waits."""
+    return threading.get_ident() == thread or current_node() is not None
+
+
+def has_peers() -> bool:
+    return has_group() and torch.distributed.get_world_size() > 1
+
+
+def default_group_setter() -> tuple[Any, str]:
+    """What `init_process_group` ends in, as (module, attribute)."""
+    return torch.distributed.distributed_c10d, "_update_default_pg"
+
+
+def set_once(key: str, text: str) -> str:
+    """What the default group's store holds under the key: this text, unless another came first."""
+    store: Any = torch.distributed.distributed_c10d._get_default_store()
+    return str(store.compare_set(key, "", text).decode())
+
+
+def group_timeout() -> float:
+    """In seconds. Zero for a back end that does not tell."""
+    group: Any = torch.distributed.group.WORLD
+    seconds = []
+    for device in group._device_types:
+        with contextlib.suppress(AttributeError, RuntimeError):
+            seconds.append(group._get_backend(device).options._timeout.total_seconds())
+    return float(min(seconds, default=0))
+
+
+def rank_in(group: Any) -> int:
+    """The group is as an operator gets it: boxed, or by name."""
+    if isinstance(group, str):
+        group = _C._distributed_c10d._resolve_process_group(group)
+    elif isinstance(group, torch.ScriptObject):
+        group = _C._distributed_c10d.ProcessGroup.unbox(group)
+    return int(group.rank())
+
+
+def finished(operator: Any, bound: Mapping[str, Any]) -> Any:
+    """What a collective in place returns, with a handle that has nothing to wait for."""
+    work = _C._distributed_c10d.FakeWork().boxed()
+    return (None, work, (next(iter(bound.values())), work))[len(schema(operator).returns)]
+
+
+def is_in_ddp(stack: Stack) -> bool:
+    """Whether DDP itself made the call, as when it broadcasts the buffers."""
+    return bool(stack) and stack[-1].file == torch.nn.parallel.distributed.__file__
+
+
+def bypass_ddp(patches: Patches) -> None:
+    """Have DDP only call its module. Its reducer then ignores the backward pass."""
+
+    def move_inputs(ddp: Any, *inputs: Any, **named: Any) -> Any:
+        if not ddp.device_ids:
+            return inputs, named
+        moved, moved_named = ddp.to_kwargs(inputs, named, ddp.device_ids[0])
+        return (moved[0], moved_named[0]) if moved else ((), {})
+
+    wrapper = torch.nn.parallel.DistributedDataParallel
+    patches.wrap(wrapper, "_pre_forward", lambda _: move_inputs)
+    patches.wrap(wrapper, "_post_forward", lambda _: lambda ddp, output: output)

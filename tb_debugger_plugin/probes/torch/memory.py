@@ -1,0 +1,63 @@
+"""A table keyed by the memory behind a tensor, so that views and in-place ops share an entry."""
+
+import weakref
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from tb_debugger_plugin.probes.torch.internals import memory_key, storage_key
+
+T = TypeVar("T")
+
+
+class ByMemory(Generic[T]):
+    """An entry goes when its memory does, and never keeps that memory alive."""
+
+    def __init__(self) -> None:
+        # Empty most of the time, which the hot path tests for directly.
+        self.entries: dict[int, tuple[Any, T]] = {}
+
+    def get(self, tensor: Tensor) -> T | None:
+        entry = self.entries.get(memory_key(tensor))
+        return None if entry is None else entry[1]
+
+    def set(self, tensor: Tensor, item: T) -> None:
+        key, entries = memory_key(tensor), self.entries
+        entries[key] = weakref.ref(tensor.untyped_storage(), lambda _: entries.pop(key, None)), item
+
+    def remove(self, tensor: Tensor) -> None:
+        self.entries.pop(memory_key(tensor), None)
+
+    def remove_storage(self, storage: torch.UntypedStorage) -> None:
+        self.entries.pop(storage_key(storage), None)
+
+
+class View(NamedTuple):
+    """Which elements of its memory a tensor is, without the memory."""
+
+    dtype: torch.dtype
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "View":
+        return cls(tensor.dtype, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+
+    @property
+    def span(self) -> range:
+        """In bytes."""
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return range(*(n * self.dtype.itemsize for n in (self.offset, self.offset + last + 1)))
+
+    def overlaps(self, other: "View") -> bool:
+        own, theirs = self.span, other.span
+        return own.start < theirs.stop and theirs.start < own.stop
+
+    def on(self, storage: torch.UntypedStorage) -> Tensor | None:
+        """None if the memory has been freed or shrunk since."""
+        if storage.nbytes() < self.span.stop:
+            return None
+        blank = torch.empty(0, dtype=self.dtype, device=storage.device)
+        return blank.set_(storage, self.offset, self.shape, self.strides)

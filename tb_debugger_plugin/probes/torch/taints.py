@@ -1,0 +1,291 @@
+"""Keeps, for each tensor that holds non-finite values, the ops that put them there."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from tb_debugger_plugin.diagnosis.index_maps import Pointwise
+from tb_debugger_plugin.diagnosis.kinds import NAN, kind_of
+from tb_debugger_plugin.diagnosis.masks import is_mask
+from tb_debugger_plugin.diagnosis.provenance import Occurrence, Operand, Origin, Snapshot, Write
+from tb_debugger_plugin.diagnosis.walk import MAX_DEPTH, shorten
+from tb_debugger_plugin.messages.graph import Op, Phase, Stack
+from tb_debugger_plugin.probes.frames import read_line
+from tb_debugger_plugin.probes.snapshots import SnapshotBudget
+from tb_debugger_plugin.probes.torch import elements
+from tb_debugger_plugin.probes.torch.memory import ByMemory
+from tb_debugger_plugin.probes.torch.operators import Operator
+
+_MAX_WRITES = 64
+# With finite operands these never give NaN, so a NaN was in the memory that they overwrote.
+_NEVER_NAN = frozenset({"add", "sub", "mul", "div", "clamp", "clamp_min", "clamp_max"})
+
+
+class Site(NamedTuple):
+    """Where and when an op ran."""
+
+    op: Op
+    step: int
+    gradient_of: str = ""
+
+
+class _Argument(NamedTuple):
+    name: str
+    item: Any
+    # Its place among the op's tensor inputs, and in the list that it came in.
+    slot: int | None
+    position: int | None
+
+
+def read_arguments(operator: Operator, bound: Mapping[str, Any]) -> Iterator[_Argument]:
+    """The tensors that an op reads, and the numbers that it computes with."""
+    slot = 0
+    for name, given in bound.items():
+        if name in operator.unread:
+            continue
+        is_list = isinstance(given, list | tuple)
+        for position, item in enumerate(given) if is_list else [(None, given)]:
+            if isinstance(item, Tensor):
+                yield _Argument(name, item, slot, position)
+                slot += 1
+            elif type(item) is float or (type(item) is int and operator.pointwise):
+                yield _Argument(name, item, None, position)
+
+
+class Taints:
+    """Used from the thread that runs the ops, inside dispatch or `quietly`."""
+
+    def __init__(self, outsider: Callable[[Tensor, Site], tuple[Op, Origin]]) -> None:
+        self.writes = ByMemory[tuple[Write, ...]]()
+        # Whether a value that nobody asked for has been recorded since this was last cleared.
+        self.fresh = False
+        # The latest non-finite scalar from a line that has given a loss before.
+        self.last_loss: Operand | None = None
+        # Whether one was written in place after an update, as into an averaged copy of the model.
+        self.wrote_after_update = False
+        # Memory with a part that has since been overwritten by finite values.
+        self._mended = ByMemory[bool]()
+        # The latest that nobody asked for, in this pass.
+        self.newest: Write | None = None
+        self._budget = SnapshotBudget()
+        self._outsider = outsider
+
+    def holds(self, item: Any) -> bool:
+        """Whether this may be a tensor with non-finite values that we know of."""
+        tensor = elements.floats(item) if self.writes.entries else None
+        return tensor is not None and self.writes.get(tensor) is not None
+
+    def forget_faults(self) -> None:
+        """Masks are kept, since they may be used for the rest of the run."""
+        self.fresh, self.last_loss, self.newest = False, None, None
+        for key, (_, writes) in list(self.writes.entries.items()):
+            if not _all_deliberate(writes):
+                self.writes.entries.pop(key, None)
+
+    def save(self, operator: Operator, written: Sequence[Any], fragile: bool) -> dict[int, Operand]:
+        """What an op in place is about to overwrite, where that will be wanted. By tensor id."""
+        saved = {}
+        for item in written:
+            if (tensor := elements.floats(item)) is not None and (fragile or self.holds(tensor)):
+                writes = self.writes.get(tensor) or ()
+                deliberate = operator.carries and _all_deliberate(writes)
+                saved[id(item)] = Operand("", self._snapshot(tensor, not deliberate), 0, writes)
+        return saved
+
+    def overwrite(self, tensor: Tensor) -> None:
+        """It was written, and is finite. What an op wrote elsewhere in its memory still counts."""
+        if _fills_memory(tensor):
+            self.writes.remove(tensor)
+        elif self.writes.get(tensor):
+            self._mended.set(tensor, True)
+
+    def record(
+        self,
+        site: Site,
+        operator: Operator,
+        bound: Mapping[str, Any],
+        bad: Mapping[int, Tensor],
+        overwritten: Mapping[int, Operand | None],
+    ) -> None:
+        """Note an op whose outputs in `bad` are non-finite. `overwritten` is by tensor id."""
+        if operator.arrives:
+            in_batch = dataclasses.replace(site.op, phase=Phase.INPUT), Origin.BATCH
+            op, origin = in_batch if site.op.phase is Phase.FORWARD else (site.op, Origin.UNSEEN)
+            for tensor in bad.values():
+                self._adopt(tensor, site, op, origin)
+            return
+        arguments = list(read_arguments(operator, bound))
+        length = 1 + max((each.position or 0 for each in arguments), default=0)
+        # A foreach or fused op is many independent ones, one for each position in its lists.
+        groups: dict[int, dict[int, Tensor]] = {}
+        for slot, tensor in bad.items():
+            groups.setdefault(slot % length if operator.listwise else -1, {})[slot] = tensor
+        places: dict[int | None, list[int]] = {None: []}
+        for place, each in enumerate(arguments):
+            places.setdefault(each.position if operator.listwise else None, []).append(place)
+        for position, outputs in groups.items():
+            own = [arguments[i] for i in sorted(places[None] + places.get(position, []))]
+            occurrence = self._occurrence(site, operator, bound, own, outputs, overwritten)
+            self._note(occurrence, outputs)
+
+    def relay(self, site: Site, function: str, source: Tensor | None, tensor: Tensor) -> None:
+        """Note that a tensor holds what `source` does, or values that came from nowhere we saw."""
+        operands = () if source is None else (self.operand(source, site),)
+        outputs = {0: self._snapshot(tensor)}
+        occurrence = Occurrence(site.op, site.step, function, outputs, operands, Pointwise())
+        self._note(occurrence, {0: tensor})
+
+    def arrive(self, occurrence: Occurrence, tensor: Tensor) -> None:
+        """Note a collective that has filled the tensor. Its output is added here."""
+        occurrence.outputs[0] = self._snapshot(tensor, occurrence.origin is not Origin.DELIBERATE)
+        if occurrence.depth > MAX_DEPTH:
+            shorten(occurrence)
+        self._note(occurrence, {0: tensor})
+
+    def operand(self, tensor: Tensor, site: Site, name: str = "", slot: int = 0) -> Operand:
+        """A tensor from `elements.floats`, with its past. One with no known past is given one."""
+        snapshot = self._snapshot(tensor)
+        return Operand(name, snapshot, slot, self._past(tensor, site) if snapshot.kinds else ())
+
+    def _occurrence(
+        self,
+        site: Site,
+        operator: Operator,
+        bound: Mapping[str, Any],
+        arguments: list[_Argument],
+        outputs: dict[int, Tensor],
+        overwritten: Mapping[int, Operand | None],
+    ) -> Occurrence:
+        bare = {slot: self._snapshot(tensor, keep=False) for slot, tensor in outputs.items()}
+        made = 0
+        for snapshot in bare.values():
+            made |= snapshot.kinds
+        lookups = [self._look_up(each, site, overwritten) for each in arguments]
+        writes = [write for operand, _ in lookups for write in operand.writes]
+        given = 0
+        for operand, _ in lookups:
+            given |= operand.snapshot.kinds
+        if not (made & NAN or made & ~given) and operator.carries and _all_deliberate(writes):
+            # A mask is being made or applied, as in most steps of a healthy program. Keep nothing.
+            op = writes[0].occurrence.op if writes else site.op
+            return Occurrence(op, site.step, operator.function, bare, origin=Origin.DELIBERATE)
+
+        first = not writes
+        kept = {
+            slot: self._snapshot(t, first=first, like=bare[slot]) for slot, t in outputs.items()
+        }
+        operands = tuple(
+            operand
+            if tensor is None
+            else dataclasses.replace(
+                operand, snapshot=self._snapshot(tensor, first=first, like=operand.snapshot)
+            )
+            for operand, tensor in lookups
+        )
+        occurrence = Occurrence(site.op, site.step, operator.function, kept, operands)
+        occurrence.index_map, occurrence.gradient_of = operator.index_map(bound), site.gradient_of
+        occurrence.depth = 1 + max((write.occurrence.depth for write in writes), default=0)
+        lost = [each.item for each in arguments if overwritten.get(id(each.item), True) is None]
+        could_not = operator.tame or (made & NAN and operator.function in _NEVER_NAN)
+        if operator.uninitialized:
+            occurrence.origin = Origin.UNINITIALIZED
+        elif lost and not given and could_not and not operator.listwise:
+            occurrence.op, occurrence.origin = self._outsider(lost[0], site)
+        elif occurrence.depth > MAX_DEPTH:
+            shorten(occurrence)
+        return occurrence
+
+    def _look_up(
+        self, argument: _Argument, site: Site, overwritten: Mapping[int, Operand | None]
+    ) -> tuple[Operand, Tensor | None]:
+        """The operand without its elements, and the tensor to copy those from, if there is one."""
+        name, item, slot, _ = argument
+        if slot is None:
+            number = Snapshot("float64", (), kind_of(item), np.array(item))
+            return Operand(name, number), None
+        if saved := overwritten.get(id(item)):
+            return dataclasses.replace(saved, name=name, slot=slot), None
+        tensor = elements.readable(item)
+        if tensor is None or id(item) in overwritten:
+            shape = () if tensor is None else tuple(tensor.shape)
+            return Operand(name, Snapshot(elements.dtype_name(item), shape, 0), slot), None
+        snapshot = self._snapshot(tensor, keep=False)
+        writes = self._past(tensor, site) if snapshot.kinds else ()
+        return Operand(name, snapshot, slot, writes), tensor
+
+    def _past(self, tensor: Tensor, site: Site) -> tuple[Write, ...]:
+        writes = self.writes.get(tensor)
+        is_mended = writes is not None and self._mended.get(tensor)
+        is_whole = writes is not None and len(writes) == 1 and not is_mended
+        if writes is None or (is_whole and _is_outdated(writes[0].snapshot, tensor)):
+            self._adopt(tensor, site, *self._outsider(tensor, site))
+        elif is_mended and all(_is_left_over(write.occurrence, site.step) for write in writes):
+            # DDP fills a bucket piece by piece, so what it once held may be long gone.
+            op, origin = self._outsider(tensor, site)
+            if origin is Origin.RECEIVED:
+                self._adopt(tensor, site, op, origin)
+        return self.writes.get(tensor) or ()
+
+    def _adopt(self, tensor: Tensor, site: Site, op: Op, origin: Origin) -> None:
+        """Give a past to values that no op of ours wrote."""
+        snapshot = self._snapshot(tensor, keep=False)
+        may_be_mask = origin is Origin.BATCH or op.type == "buffer"
+        if may_be_mask and not snapshot.kinds & NAN and _is_mask(tensor, op.frames):
+            origin = Origin.DELIBERATE
+        else:
+            snapshot = self._snapshot(tensor, first=True, like=snapshot)
+        function = op.name.rpartition("/")[2] if origin is Origin.RECEIVED else "input"
+        self._note(Occurrence(op, site.step, function, {0: snapshot}, origin=origin), {0: tensor})
+
+    def _note(self, occurrence: Occurrence, outputs: Mapping[int, Tensor]) -> None:
+        if occurrence.origin not in (Origin.DELIBERATE, Origin.UNINITIALIZED):
+            self.fresh, self.newest = True, Write(occurrence, next(iter(outputs)))
+        for slot, tensor in outputs.items():
+            earlier = () if _fills_memory(tensor) else self.writes.get(tensor) or ()
+            if len(earlier) >= _MAX_WRITES:
+                earlier = earlier[: _MAX_WRITES // 2] + earlier[_MAX_WRITES // 2 + 1 :]
+            self.writes.set(tensor, (Write(occurrence, slot), *earlier))
+
+    def _snapshot(
+        self, tensor: Tensor, keep: bool = True, first: bool = False, like: Snapshot | None = None
+    ) -> Snapshot:
+        """`first` is for an op that made the first non-finite value. `like` saves a second scan."""
+        array = None
+        if keep and self._budget.has_room(tensor.numel() * tensor.element_size(), first):
+            array = elements.to_array(tensor)
+        if array is not None:
+            self._budget.charge(array)
+        if like:
+            return dataclasses.replace(like, array=array)
+        kinds = 0 if elements.floats(tensor) is None else elements.kinds_of(tensor)
+        described = elements.dtype_name(tensor), tuple(tensor.shape), kinds
+        return Snapshot(*described, array, elements.layout_of(tensor))
+
+
+def _all_deliberate(writes: Sequence[Write]) -> bool:
+    return all(write.occurrence.origin is Origin.DELIBERATE for write in writes)
+
+
+def _is_left_over(occurrence: Occurrence, step: int) -> bool:
+    return occurrence.step < step or occurrence.origin is Origin.UNINITIALIZED
+
+
+def _is_outdated(written: Snapshot, tensor: Tensor) -> bool:
+    """Whether the memory has been filled again unseen, as through NumPy."""
+    same_view = (written.shape, written.layout) == (tensor.shape, elements.layout_of(tensor))
+    now = elements.to_array(tensor, copy=False) if same_view and written.array is not None else None
+    if now is None or written.array is None:
+        return False
+    return not np.array_equal(np.isfinite(written.array), np.isfinite(now))
+
+
+def _fills_memory(tensor: Tensor) -> bool:
+    return tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes()
+
+
+def _is_mask(tensor: Tensor, stack: Stack) -> bool:
+    line = next((frame for frame in reversed(stack) if not frame.library), None)
+    return is_mask(elements.health(tensor), read_line(line) if line else "")

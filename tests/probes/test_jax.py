@@ -1,0 +1,102 @@
+"""What the JAX probe promises besides the finding. Together these use all its private imports."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tb_debugger_plugin import load
+from tests.support.cases import ONE_THREAD, debug, marked_line
+from tests.support.processes import PROGRAMS, python
+
+SCRIPT = PROGRAMS / "jax_scenarios.py"
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    """Gives a scenario's recording, and what it returned."""
+    logdir = tmp_path_factory.mktemp("jax")
+    with python(SCRIPT, logdir, env=ONE_THREAD) as process:
+        returned = json.loads(process.finish(timeout=280).splitlines()[-1])
+        assert "the probe failed" not in process.stderr
+    return lambda scenario: (load(logdir / scenario)[0], returned[scenario])
+
+
+@pytest.mark.parametrize(
+    ("scenario", "phase", "op", "step"),
+    [
+        ("early", "forward", "log", 2),
+        ("late", "forward", "sqrt", 50),
+        ("ahead_of_time", "backward", "sqrt_grad/div", 3),
+        ("debug_nans", "forward", "log", 2),
+        ("threaded", "forward", "log", 1),
+        ("eager_moments", "optimizer", "integer_pow", 2),
+        ("bare_gradient", "backward", "sqrt_grad/div", 0),
+        ("eager_model", "forward", "div", 2),
+        ("unreturned_loss", "forward", "log", 2),
+        ("ensemble", "backward", "sqrt_grad/div", 57),
+        ("update_on_host", "backward", "sqrt_grad/div", 1),
+        ("full_accelerator", "forward", "integer_pow", 3),
+    ],
+)
+def test_the_finding(ran, scenario, phase, op, step):
+    [finding] = ran(scenario)[0].findings
+    culprit = finding.culprit
+    assert (culprit.phase, culprit.op, finding.step) == (phase, op, step)
+    assert (culprit.file, culprit.line) == (str(SCRIPT), marked_line(SCRIPT, scenario))
+
+
+@pytest.mark.parametrize(
+    "scenario", ["mended", "gaps_and_metrics", "asynchronous", "watched", "unusual"]
+)
+def test_no_finding(ran, scenario):
+    assert ran(scenario)[0].findings == ()
+
+
+def test_a_replay_has_the_steps_own_numbers_and_repeats_no_side_effect(ran):
+    recording, returned = ran("late")
+    assert recording.findings[0].inputs[0] == pytest.approx(-1 - returned.pop("before"), rel=1e-4)
+    assert returned == {"trace": 1, "callback": 60, "io": 60}
+
+
+def test_health_on_a_device_is_what_numpy_gives(ran):
+    finite = np.array([-2, 0, 1, 5])
+    counts = [5000, 5000, 0, 5000, 5000, 10_000]
+    assert ran("full_accelerator")[1] == pytest.approx([*counts, -2, 5, 1, finite.var()], rel=1e-3)
+
+
+def test_dispatch_stays_asynchronous(ran):
+    recording, batch_was_ready = ran("asynchronous")
+    assert not batch_was_ready
+    assert recording.steps == 6
+
+
+def test_harm_that_only_fused_code_does_is_reported_with_its_batch(ran):
+    recording, returned = ran("fused")
+    # Whether `a * a - b` is one instruction, with one rounding, depends on the processor.
+    assert len(recording.findings) == returned["is_nan"]
+    for finding in recording.findings:
+        assert finding.step == 2
+        assert "A replay did not reproduce it." in finding.text
+        assert "Harmed: the loss, w." in finding.text
+        np.testing.assert_array_equal(finding.inputs[0], returned["a"])
+
+
+def test_a_step_that_cannot_be_replayed_says_why(ran):
+    [finding] = ran("impure")[0].findings
+    assert "could not be replayed, because it takes values from an io_callback" in finding.text
+
+
+def test_jax_raises_and_writes_as_it_does_without_us(ran):
+    assert ran("debug_nans")[1] == "invalid value (nan) encountered in log"
+    assert ran("unusual")[1] == [[1.0, 1.0], True]
+    assert ran("unreturned_loss")[1] == [0.75**3] * 2
+    assert ran("gaps_and_metrics")[1] == [False, True, True]
+    assert ran("interrupted")[1] is True
+
+
+def test_the_last_checks_come_before_jax_lets_go_of_its_devices(tmp_path):
+    with debug(tmp_path, PROGRAMS / "jax_harm_at_exit.py", fresh=True) as process:
+        assert process.finish().splitlines().count("started cpu") == 1
+    [finding] = load(tmp_path)[0].findings
+    assert (finding.step, finding.culprit.op) == (2, "integer_pow")

@@ -1,0 +1,26 @@
+"""Unmodified JAX programs under `tb-debugger run`."""
+
+import pytest
+
+from tests.support.cases import assert_as_labelled_and_unchanged
+from tests.support.processes import PROGRAMS
+from tests.support.runner import Runner
+
+CASES = sorted((PROGRAMS / "cases").glob("jax_*.py"))
+# These import JAX with the debugger already there. The rest are forks.
+FRESH = {
+    "jax_donated_nan_batch_raises",
+    "jax_healthy_pmap_nan_labels",
+    "jax_nnx_label_out_of_range",
+}
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Runner("jax") as runner:
+        yield runner
+
+
+@pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
+def test_the_right_finding_or_none_and_the_same_losses(runner, script, tmp_path, capsys):
+    assert_as_labelled_and_unchanged(script, runner, tmp_path, capsys, script.stem in FRESH)

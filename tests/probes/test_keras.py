@@ -1,0 +1,53 @@
+"""One Keras model gives the same finding on every back end."""
+
+import pytest
+
+from tb_debugger_plugin import load
+from tests.support.cases import ONE_THREAD, marked_line
+from tests.support.processes import PROGRAMS, python
+
+SCRIPT = PROGRAMS / "keras_scenarios.py"
+
+
+@pytest.fixture(scope="module", params=["torch", "jax", "tensorflow"])
+def recorded(request, tmp_path_factory):
+    """Gives a scenario's one program."""
+    logdir = tmp_path_factory.mktemp(request.param)
+    with python(SCRIPT, logdir, env={**ONE_THREAD, "KERAS_BACKEND": request.param}) as process:
+        process.finish(timeout=280)
+        assert "the probe failed" not in process.stderr
+
+    def program_of(scenario):
+        [program] = load(logdir / scenario)
+        assert program.framework == request.param
+        return program
+
+    return program_of
+
+
+@pytest.mark.parametrize(
+    ("scenario", "phase", "step", "scope"),
+    [
+        ("forward", "forward", 3, "block/energy/"),
+        ("backward", "backward", 2, "block/length/"),
+        ("predict", "forward", 4, "block/energy/"),
+        ("evaluate", "forward", 1, "block/energy/"),
+    ],
+)
+def test_the_same_line_phase_step_and_scope(recorded, scenario, phase, step, scope):
+    program = recorded(scenario)
+    [finding] = program.findings
+    culprit = finding.culprit
+    assert (culprit.file, culprit.line) == (str(SCRIPT), marked_line(SCRIPT, scenario))
+    assert (culprit.phase, finding.step, program.steps) == (phase, step, 6)
+    assert culprit.name.removeprefix("backward/").startswith(scope)
+
+
+def test_a_variable_goes_by_its_path(recorded):
+    [finding] = recorded("backward").findings
+    assert "Parameter net/block/project/kernel became NaN." in finding.text
+
+
+def test_skipped_steps_and_a_nan_metric_are_healthy(recorded):
+    program = recorded("healthy")
+    assert (program.findings, program.steps) == ((), 12)

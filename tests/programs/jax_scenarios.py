@@ -1,0 +1,309 @@
+"""Small JAX programs, each under its own `attach`. Prints what each returns, as JSON."""
+
+import functools
+import json
+import signal
+import sys
+import threading
+from dataclasses import astuple
+from pathlib import Path
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import linen
+from jax.experimental import io_callback, jet
+from jax.sharding import NamedSharding, PartitionSpec
+
+from tb_debugger_plugin import attach, watch
+from tb_debugger_plugin.probes.jax import tensors
+
+jax.config.update("jax_num_cpu_devices", 2)
+SCENARIOS = []
+
+
+def scenario(function):
+    SCENARIOS.append(function)
+
+
+def descent(loss_of, **options):
+    def step(w, *batch):
+        loss, gradient = jax.value_and_grad(loss_of)(w, *batch)
+        return w - 0.125 * gradient, loss
+
+    return jax.jit(step, **options)
+
+
+def log_loss(w, x):
+    return jnp.log(w * x).mean()  # early debug_nans threaded
+
+
+def root_loss(w, x):
+    return jnp.sqrt(jnp.sum((w * x) ** 2))  # ahead_of_time ensemble update_on_host
+
+
+traced_early = descent(log_loss)
+traced_early(jnp.ones(3), jnp.ones(3))
+
+
+@scenario
+def early():
+    w = jnp.ones(3)
+    for x in (1.0, 2.0, 0.0, 1.0):
+        w, _ = traced_early(w, np.full(3, x, "float32"))
+
+
+@scenario
+def late():
+    """The state is large, so the fault lies between checkpoints. The batch's buffer is reused."""
+    seen, means = [], []
+
+    def loss_of(w, x):
+        seen.append("trace")
+        jax.debug.callback(lambda: seen.append("callback"))
+        return jnp.sqrt(x - w.mean())  # late
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def step(w, x):
+        loss, gradient = jax.value_and_grad(loss_of)(w, x)
+        io_callback(lambda _: seen.append("io"), None, loss, ordered=True)
+        return w - 1000 * gradient
+
+    w, batch = jnp.zeros((1000, 1000)), np.zeros((), "float32")
+    for i in range(60):
+        batch[...] = -1 if i == 50 else 1 + i / 7
+        means.append(float(np.asarray(w).mean(dtype="float64")))
+        w = step(w, batch).block_until_ready()
+    jax.effects_barrier()
+    return {"before": means[50], **{name: seen.count(name) for name in seen}}
+
+
+@scenario
+def asynchronous():
+    """Steps wait for a batch that takes far longer to compute than they take to dispatch."""
+    step = descent(lambda w, x: (w @ x).sum(), donate_argnums=0)
+    prepare = jax.jit(lambda x, count: jax.lax.fori_loop(0, count, lambda _, y: y @ x / 700, x))
+    w, x = jnp.ones((700, 700)), jnp.ones((700, 700))
+    for _ in range(2):
+        w, _ = jax.block_until_ready(step(w, prepare(x, 1)))
+    batch = prepare(x, 300)
+    for _ in range(4):
+        w, _ = step(w, batch)
+    return batch.is_ready()
+
+
+@scenario
+def fused():
+    step = descent(lambda w, a, b: (w * jnp.sqrt(a * a - b)).sum())
+    w, a = jnp.ones(64), np.random.default_rng(0).uniform(1, 2, 64).astype("float32")
+    for i in range(4):
+        w, loss = step(w, a, a * a * (i == 2))
+    return {"is_nan": bool(np.isnan(loss)), "a": a.tolist()}
+
+
+@scenario
+def impure():
+    def loss_of(w):
+        return w * io_callback(lambda: np.float32("nan"), jax.ShapeDtypeStruct((), "float32"))
+
+    descent(loss_of)(jnp.ones(()))
+
+
+@scenario
+def ahead_of_time():
+    mesh = jax.make_mesh((2,), ("data",))
+    with jax.set_mesh(mesh):
+        put = functools.partial(jax.device_put, device=NamedSharding(mesh, PartitionSpec("data")))
+        w = put(np.ones(4, "float32"))
+        step = descent(root_loss, donate_argnums=0).lower(w, w).compile()
+        for x in (1.0, 2.0, 3.0, 0.0, 1.0):
+            w, _ = step(w, put(np.full(4, x, "float32")))
+
+
+@scenario
+def debug_nans():
+    w, step = jnp.ones(2), descent(log_loss)
+    with jax.debug_nans(True):
+        for x in (1.0, 2.0, -1.0):
+            try:
+                w, _ = step(w, jnp.full(2, x))
+            except FloatingPointError as error:
+                return str(error)
+    return None
+
+
+@scenario
+def threaded():
+    def train():
+        w, step = jnp.ones(5), descent(log_loss)
+        for x in (1.0, 0.0, 1.0):
+            w, _ = step(w, jnp.full(5, x))
+
+    thread = threading.Thread(target=train)
+    thread.start()
+    thread.join()
+
+
+@scenario
+def eager_moments():
+    optimizer, w = optax.adam(0.1), jnp.ones(4)
+    state, gradient_of = optimizer.init(w), jax.jit(jax.grad(lambda w, x: (w * x).sum()))
+    for x in (1.0, 1.0, 1e25, 1.0, 1.0):
+        update, state = optimizer.update(gradient_of(w, x), state)  # eager_moments
+        w = optax.apply_updates(w, update)
+
+
+@scenario
+def bare_gradient():
+    jax.vmap(jax.grad(jnp.linalg.norm))(jnp.zeros((2, 3)))  # bare_gradient
+
+
+@scenario
+def eager_model():
+    class Share(linen.Module):
+        def __call__(self, x):
+            return x / x.sum()  # eager_model
+
+    for x in (1.0, 2.0, 0.0):
+        Share().apply({}, jnp.full(3, x))
+
+
+@scenario
+def mended():
+    optimizer, w = optax.chain(optax.zero_nans(), optax.sgd(0.1)), jnp.ones(3)
+    state = optimizer.init(w)
+    for _ in range(3):
+        update, state = optimizer.update(jax.grad(lambda w: jnp.linalg.norm(0 * w))(w), state)
+        w = optax.apply_updates(w, update)
+
+
+@scenario
+def watched():
+    w, step = jnp.ones(2), descent(lambda w, x: watch(w * x, "product").sum())
+    for x in (1.0, 2.0):
+        w, _ = step(w, x)
+
+
+@scenario
+def full_accelerator():
+    """The probe is told that the CPU is one, with no room left."""
+    step = descent(lambda w, x: jnp.mean((w * x) ** 2), donate_argnums=0)  # full_accelerator
+    w, x = jnp.ones((200, 200)), np.ones((200, 200), "float32")
+    with (
+        mock.patch.object(tensors, "_is_on_cpu", return_value=False),
+        mock.patch.object(tensors, "has_room_for", return_value=False),
+    ):
+        for _ in range(3):
+            w, _ = step(w, jnp.array(x))
+        # JAX may still be reading the first.
+        x = x.copy()
+        x[5, 7] = 1e30
+        step(w, x)[0].block_until_ready()
+        sample = jnp.tile(jnp.array([jnp.nan, -jnp.inf, -2, 0, 1, 5]), 5000)
+        return astuple(tensors.JaxTensors().health(sample))
+
+
+@scenario
+def unreturned_loss():
+    """The weights stay finite."""
+    gradient_of = jax.grad(lambda w, x: (w * w).sum() + jnp.log(x))  # unreturned_loss
+    w, step = jnp.ones(2), jax.jit(lambda w, x: w - 0.125 * gradient_of(w, x))
+    for x in (1.0, 2.0, 0.0):
+        w = step(w, x)
+    return w.tolist()
+
+
+@scenario
+def ensemble():
+    """Several models share a step, and only the first is harmed, in its last."""
+    step = descent(root_loss)
+    models = [jnp.ones((700, 700)) * (i + 1) for i in range(3)]
+    for turn in range(20):
+        for i, w in enumerate(models):
+            models[i], _ = step(w, jnp.float32(i or turn < 19))
+
+
+@scenario
+def update_on_host():
+    w, gradient_of = np.ones(2, "float32"), jax.jit(jax.value_and_grad(root_loss))
+    for x in (1.0, 0.0, 1.0):
+        w = w - 0.125 * np.asarray(gradient_of(w, x)[1])
+
+
+@scenario
+def gaps_and_metrics():
+    prepare = jax.jit(lambda x: x / x)
+
+    @jax.jit
+    def step(w, metrics, latest, x):
+        loss, gradient = jax.value_and_grad(lambda w: (w * jnp.nan_to_num(x)).sum())(w)
+        return w - gradient, metrics + x.mean(), jnp.where(loss > 0, latest, jnp.nan)
+
+    batches = [np.nan_to_num(prepare(jnp.arange(2.0))) for _ in range(3)]
+    state = jnp.ones(2), jnp.zeros(()), jnp.zeros(())
+    for batch in batches * 2:
+        state = step(*state, prepare(batch))
+        jnp.nanmean(state[2] + 1)
+    return [bool(jnp.isnan(each).any()) for each in state]
+
+
+@scenario
+def interrupted():
+    """The signal comes while the probe is at work."""
+
+    def handle(*_):
+        raise TimeoutError
+
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, handle)
+    try:
+        with mock.patch.object(tensors.JaxTensors, "squares", interrupt):
+            jnp.ones(2) + 1
+    except TimeoutError:
+        return True
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@scenario
+def unusual():
+    """What JAX allows or refuses, it still does, in its own words."""
+    total = jax.new_ref(jnp.zeros(2))
+
+    @jax.jit
+    def add(x):
+        total[...] += x
+        return jnp.log(total[...] - 1)
+
+    add(jnp.ones(2))
+    x = jnp.ones(2)
+    with jax.transfer_guard("disallow"):
+        jax.jit(jax.grad(lambda x: (x * x).sum()))(x)
+    square = jax.jit(jnp.square)
+    square(x)
+    with jax.no_tracing(True):
+        square(x)
+    jet.jet(jax.jit(jax.grad(lambda x: jnp.sin(x).sum())), (x,), ((x,),))
+
+    class Mixed(linen.Module):
+        def __call__(self, x):
+            return {0: x, "a": x}
+
+    Mixed().apply({}, x)
+    consume = jax.jit(jnp.negative, donate_argnums=0)
+    consume(x)
+    try:
+        consume(x)
+    except (RuntimeError, ValueError) as error:
+        return [total[...].tolist(), "deleted" in str(error)]
+
+
+returned = {}
+for each in SCENARIOS:
+    with attach(Path(sys.argv[1], each.__name__)):
+        returned[each.__name__] = each()
+print(json.dumps(returned))
