@@ -1,0 +1,54 @@
+"""The `tb-debugger` command. A subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from tb_debugger_plugin.cli import demo, profile, report, run, saved_model
+from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import say
+
+# Every call imports all of these, so they put off heavy imports until `run`.
+_SUBCOMMANDS = {
+    "run": run,
+    "report": report,
+    "saved-model": saved_model,
+    "profile": profile,
+    "demo": demo,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message} (see `{self.prog} --help`)", status=2)
+
+
+def _parser() -> argparse.ArgumentParser:
+    # With abbreviations, argparse would find a script's own options ambiguous.
+    parser = _Parser(
+        prog="tb-debugger",
+        description="Find out why a training program goes NaN.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"%(prog)s {version('tb-debugger-plugin')}"
+    )
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _SUBCOMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        status: int = arguments.run(arguments)
+    except CommandError as error:
+        say(str(error))
+        return error.status
+    return status

@@ -1,0 +1,132 @@
+"""What the commands that debug something share: their flags, and a TensorBoard of their own."""
+
+import argparse
+import dataclasses
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar, get_args
+
+from tb_debugger_plugin.cli import interpreter
+from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import say
+from tb_debugger_plugin.probes.job import launched
+from tb_debugger_plugin.probes.options import (
+    DEFAULT_LOGDIR,
+    DEFAULT_MAX_DISK,
+    FINDING_EXIT_STATUS,
+    OnFinding,
+    Options,
+    parse_address,
+)
+from tb_debugger_plugin.sizes import MIN_DISK, parse_size
+
+if TYPE_CHECKING:
+    from tb_debugger_plugin.cli.serving import Address
+
+_T = TypeVar("_T")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--logdir",
+        metavar="DIR",
+        type=Path,
+        default=DEFAULT_LOGDIR,
+        help="where to record (default: %(default)s)",
+    )
+    server = parser.add_mutually_exclusive_group()
+    server.add_argument(
+        "--debugger",
+        metavar="[HOST:]PORT",
+        type=_argument(parse_address),
+        help="connect to a TensorBoard's --debugger_port",
+    )
+    server.add_argument("--serve", action="store_true", help="start a TensorBoard and connect")
+    parser.add_argument(
+        "--on-finding",
+        choices=get_args(OnFinding),
+        help=f"exit gives status {FINDING_EXIT_STATUS} "
+        "(default: pause if connected, but not in a job)",
+    )
+    parser.add_argument(
+        "--max-disk",
+        metavar="SIZE",
+        type=_argument(parse_size),
+        default=DEFAULT_MAX_DISK,
+        help=f"cap on the recording, in MB or with a unit (default: {DEFAULT_MAX_DISK >> 20}MB)",
+    )
+
+
+def options_of(arguments: argparse.Namespace, name: str) -> Options:
+    """`arguments` also has `wait`, under whatever flag the command gives it."""
+    if arguments.max_disk < MIN_DISK:
+        raise CommandError(f"--max-disk must be at least {MIN_DISK >> 10}KB", status=2)
+    pausing = "--wait" if arguments.wait else "--on-finding pause"
+    if (arguments.wait or arguments.on_finding == "pause") and not (
+        arguments.debugger or arguments.serve
+    ):
+        raise CommandError(f"{pausing} needs --serve or --debugger, to end the pause", status=2)
+    return Options(
+        # The script may change directory.
+        logdir=Path(os.path.expanduser(arguments.logdir)).absolute(),  # noqa: PTH111
+        # The port is known only once TensorBoard is up.
+        debugger="localhost:0" if arguments.serve else arguments.debugger,
+        wait=arguments.wait,
+        on_finding=arguments.on_finding,
+        max_disk=arguments.max_disk,
+        name=name,
+    )
+
+
+def serve(stack: ExitStack, options: Options) -> tuple["Address", Options]:
+    """Also gives the options that connect to it."""
+    from tb_debugger_plugin.cli.serving import TensorBoard, tensorboard
+
+    try:
+        if (group := launched()) and os.name == "posix":
+            from tb_debugger_plugin.cli.shared_board import shared_board
+
+            board = stack.enter_context(shared_board(options.logdir, group, say))
+        else:
+            say("starting TensorBoard…")
+            board = stack.enter_context(tensorboard(options.logdir))
+    except KeyboardInterrupt:
+        interpreter.die_of_interrupt()
+    if isinstance(board, TensorBoard):
+        say(f"open {board.tab_url}")
+    return board, dataclasses.replace(options, debugger=f"localhost:{board.debugger_port}")
+
+
+def keep_serving(board: "Address", what: str) -> None:
+    from tb_debugger_plugin.cli.serving import TensorBoard
+
+    # The script's handlers have had their turn.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with suppress(KeyboardInterrupt):
+        own = board.child if isinstance(board, TensorBoard) else None
+        if own is None or own.running():
+            text = f"{what} has ended. Its finding is at {board.tab_url} until you press Ctrl+C."
+            # The script may have replaced `sys.stderr`.
+            say(text, sys.__stderr__)
+            if own:
+                own.process.wait()
+            else:
+                threading.Event().wait()
+
+
+def _argument(parse: Callable[[str], _T]) -> Callable[[str], _T]:
+    """argparse shows the text of an ArgumentTypeError, and hides that of a ValueError."""
+
+    def parsed(text: str) -> _T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parsed

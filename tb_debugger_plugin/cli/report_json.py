@@ -1,0 +1,95 @@
+"""A report as JSON. Other programs read it: add fields, but never rename one."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tb_debugger_plugin.diagnosis.ranks import Report
+from tb_debugger_plugin.messages.events import Value
+from tb_debugger_plugin.messages.findings import Finding
+from tb_debugger_plugin.recording.jobs import Launch
+from tb_debugger_plugin.recording.public import Link, Origin, RecordedEvent
+from tb_debugger_plugin.recording.summary import Summary
+
+
+def as_json(launches: Sequence[Launch]) -> str:
+    report = {
+        "programs": [_program(each, launch) for launch in launches for each in launch.programs]
+    }
+    return json.dumps(_strict(report), indent=2, allow_nan=False)
+
+
+def _program(summary: Summary, launch: Launch) -> dict[str, Any]:
+    return {
+        "name": summary.start.name,
+        "framework": summary.start.framework,
+        "rank": summary.start.rank,
+        "job": summary.start.job,
+        "steps": summary.steps,
+        "id": summary.start.id,
+        "folder": str(summary.folder),
+        "started": summary.start.time / 1e6,
+        "ended": summary.end and summary.end.time / 1e6,
+        "error": (summary.end and summary.end.error) or None,
+        "problems": summary.problems,
+        "findings": [_finding(each, launch.origin(summary, each)) for each in summary.findings],
+        "events": [RecordedEvent.of(event) for event in summary.log.events],
+        "dropped_events": summary.log.dropped,
+    }
+
+
+def _finding(finding: Finding, origin: Report | None) -> dict[str, Any]:
+    return {
+        "rule": finding.rule,
+        "step": finding.step,
+        "origin": Origin.of(origin),
+        "summary": finding.summary,
+        "harm": finding.harm,
+        "source": finding.source,
+        "cure": finding.cure,
+        "notes": finding.notes,
+        "culprit": Link.of(finding.culprit),
+        "chain": [Link.of(each) for each in finding.chain],
+        "omitted": finding.omitted,
+        "candidates": [Link.of(each) for each in finding.candidates],
+        "lead_up": {
+            "trend": finding.lead_up.trend.value,
+            "sentence": finding.lead_up.sentence,
+            "steps": [
+                {
+                    "step": each.step,
+                    "loss": each.loss,
+                    "gradient_norm": each.gradient_norm,
+                    "parameter_norm": each.parameter_norm,
+                }
+                for each in finding.lead_up.steps
+            ],
+        },
+        "values": [_value(value) for value in finding.values],
+    }
+
+
+def _value(value: Value) -> dict[str, Any]:
+    return {
+        "tensor": str(value.tensor),
+        "step": value.step,
+        "dtype": value.dtype,
+        "shape": value.shape,
+        "content": value.content.value,
+        "health": value.health,
+    }
+
+
+def _strict(item: Any) -> Any:
+    """JSON has no NaN or infinity. These spellings are read by `float` and by `Number` alike."""
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        item = dataclasses.asdict(item)
+    if isinstance(item, dict):
+        return {key: _strict(each) for key, each in item.items()}
+    if isinstance(item, list | tuple):
+        return [_strict(each) for each in item]
+    if isinstance(item, float) and not math.isfinite(item):
+        return json.dumps(item)
+    return item

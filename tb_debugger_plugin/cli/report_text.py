@@ -1,0 +1,124 @@
+"""A report as text. What several ranks of a job have to say alike is said once."""
+
+import itertools
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from tb_debugger_plugin.diagnosis.ranks import Fault, Faults
+from tb_debugger_plugin.diagnosis.text import format_finding, format_received, printable
+from tb_debugger_plugin.messages.findings import RECEIVED
+from tb_debugger_plugin.messages.log import Excerpt
+from tb_debugger_plugin.phrases import counted
+from tb_debugger_plugin.recording.jobs import Launch
+from tb_debugger_plugin.recording.summary import Summary
+
+_PRINTED_EVENTS = 20
+
+
+def as_text(launches: Sequence[Launch], logdir: Path) -> str:
+    summaries = [summary for launch in launches for summary in launch.programs]
+    ranked = any(each.start.rank and not each.start.job for each in summaries)
+    paragraphs: list[str] = []
+    for launch in launches:
+        first = launch.programs[0]
+        paragraphs += _job(launch) if first.start.job else _program(first, ranked)
+    if any(summary.findings for summary in summaries):
+        command = shlex.join(["tensorboard", "--logdir", str(logdir)])
+        paragraphs.append(f"To see the tensors, run: {printable(command)}")
+    return "\n\n".join(paragraphs)
+
+
+def _program(summary: Summary, ranked: bool) -> Iterator[str]:
+    heading = _heading([summary], [f"rank {summary.start.rank}"] * ranked, summary.folder)
+    yield _lines([*heading, *(f"  {remark}" for remark in _remarks(summary))])
+    yield from (format_finding(finding).strip("\n") for finding in summary.findings)
+    if summary.log.events:
+        yield _lines(_log_lines(summary.log, "Event log"))
+
+
+def _job(launch: Launch) -> Iterator[str]:
+    programs, job = launch.programs, launch.programs[0].start.job
+    assert job
+    folder = Path(os.path.commonpath([each.folder for each in programs]))
+    remarks: dict[str, list[int]] = {}
+    for each in programs:
+        for remark in _remarks(each):
+            remarks.setdefault(remark, []).append(each.start.rank)
+    lines = _heading(programs, [f"a job of {job.size:,} ranks"], folder)
+    lines += [f"  {_ranks(ranks)}: {remark}" for remark, ranks in remarks.items()]
+    if missing := job.size - len(programs):
+        recorded = _ranks(each.start.rank for each in programs).lower()
+        lines.append(f"  Only {recorded} recorded here, and {missing:,} more did not.")
+    yield _lines(lines)
+
+    faults = launch.faults.gathered
+    for fault in faults:
+        yield from _fault(fault, launch.faults)
+    shown = faults[0].reports[0].rank if faults else programs[0].start.rank
+    log = next(each.log for each in programs if each.start.rank == shown)
+    if log.events:
+        yield _lines(_log_lines(log, f"Event log of rank {shown}"))
+
+
+def _fault(fault: Fault, faults: Faults) -> Iterator[str]:
+    first, received = fault.reports[0], fault.received
+    if first.finding.rule == RECEIVED:
+        received = fault.reports
+    else:
+        text = f"Rank {first.rank}: " + format_finding(first.finding).strip("\n")
+        others = {each.rank for each in fault.reports} - {first.rank}
+        also = f"\n  Also     The same fault began on {_ranks(others).lower()}."
+        yield text + (also if others else "")
+    if received:
+        text = format_received(received[0].finding, faults.origin(received[0]))
+        yield f"{_ranks(each.rank for each in received)}: {text}"
+
+
+def _ranks(numbers: Iterable[int]) -> str:
+    """Such as `Ranks 0, 2–7`."""
+    ordered, spans = sorted(set(numbers)), []
+    for _, run in itertools.groupby(enumerate(ordered), lambda each: each[1] - each[0]):
+        first, *rest = (number for _, number in run)
+        spans.append(f"{first}–{rest[-1]}" if rest else str(first))
+    return f"Rank{'s' * (len(ordered) != 1)} {', '.join(spans)}"
+
+
+def _heading(programs: Sequence[Summary], about: list[str], folder: Path) -> list[str]:
+    start = programs[0].start
+    steps, findings = max(p.steps for p in programs), sum(len(p.findings) for p in programs)
+    described = ", ".join([start.framework or "unknown framework", *about])
+    counts = f"{_count(steps, 'step')}, {_count(findings, 'finding')}"
+    return [f"{start.name} ({described}): {counts}", f"  Recorded in {folder}"]
+
+
+def _remarks(summary: Summary) -> Iterator[str]:
+    if summary.end is None and summary.dumped_steps is None:
+        yield "No end is recorded: it may still be running, or it was killed."
+    elif summary.end and summary.end.error:
+        yield f"It ended with {summary.end.error}"
+    yield from summary.problems
+
+
+def _log_lines(log: Excerpt, title: str) -> list[str]:
+    remarks = []
+    if len(log.events) > _PRINTED_EVENTS:
+        remarks.append(f"the last {_PRINTED_EVENTS} of {len(log.events):,}, all in --json")
+    if log.dropped:
+        remarks.append(f"{_count(log.dropped, 'older event')} dropped")
+    lines = [f"{title} ({'; '.join(remarks)})" if remarks else title]
+    for event in log.events[-_PRINTED_EVENTS:]:
+        time = f"{datetime.fromtimestamp(event.time / 1e6):%Y-%m-%d %H:%M:%S}"
+        step = "" if event.step is None else f"step {event.step}: "
+        lines.append(f"  {time}  {event.level.value:<7}  {step}{' '.join(event.text.split())}")
+    return lines
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(printable, lines))
+
+
+def _count(number: int, noun: str) -> str:
+    return counted(number, noun) if number else f"no {noun}s"

@@ -1,0 +1,69 @@
+"""Starts TensorBoard with the debugger, and learns where it listens."""
+
+import json
+import re
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tb_debugger_plugin.cli.children import Child, child
+from tb_debugger_plugin.cli.errors import CommandError
+
+# TensorBoard imports TensorFlow where it is installed, which can take a minute from a cold disk.
+_START_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    debugger_port: int
+
+    @property
+    def tab_url(self) -> str:
+        return f"{self.url}#debugger"
+
+
+@dataclass(frozen=True)
+class TensorBoard(Address):
+    """One that this process started."""
+
+    child: Child
+
+
+@contextmanager
+def tensorboard(logdir: Path, port: int = 0, flags: Sequence[str] = ()) -> Iterator[TensorBoard]:
+    """Serve `logdir` until the block ends. The side port, and `port` if it is 0, are free ones."""
+    with child(*board_arguments(logdir, port), *flags) as server:
+        yield await_board(server)
+
+
+def board_arguments(logdir: Path, port: int = 0) -> list[str]:
+    return ["-m", "tensorboard.main", f"--logdir={logdir}", f"--port={port}", "--debugger_port=0"]
+
+
+def await_board(server: Child) -> TensorBoard:
+    url = _await_url(server)
+    return TensorBoard(url, _debugger_port(url), server)
+
+
+def _await_url(server: Child) -> str:
+    deadline = time.monotonic() + _START_SECONDS
+    while not (announced := re.search(r"^TensorBoard \S+ at (http\S+) ", server.log(), re.M)):
+        if not server.running(wait=0.05):
+            raise CommandError(f"TensorBoard did not start: {server.last_words()}")
+        if time.monotonic() > deadline:
+            raise CommandError(f"TensorBoard did not start within {_START_SECONDS} s")
+    return announced[1]
+
+
+def _debugger_port(url: str) -> int:
+    # A proxy named in the environment could not reach this machine's loopback.
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"{url}data/plugin/debugger/debugger_grpc_host_port", timeout=60) as reply:
+            return int(json.load(reply)["port"])
+    except OSError as error:
+        raise CommandError(f"TensorBoard started without the debugger: {error}") from error

@@ -1,0 +1,1 @@
+"""The programs that `tb-debugger demo` runs. Each is a script that stands alone."""
