@@ -1,0 +1,25 @@
+import { expect, test } from "vitest";
+import { drawable, nonFinitePositions, tickLabel, wantsLog } from "./series";
+
+test("what a scale cannot hold becomes a gap", () => {
+  expect(drawable([1, "NaN", 0, null, "Infinity"], false)).toEqual([1, null, 0, null, null]);
+  expect(drawable([100, 0, -1], true)).toEqual([2, null, null]);
+});
+
+test("a step that was not measured is no gap", () => {
+  expect(drawable([1, undefined, 100], true)).toStrictEqual([0, undefined, 2]);
+});
+
+test("a missing number is not a non-finite one", () => {
+  const loss = [1, null, "NaN" as const];
+  expect(nonFinitePositions([loss, ["-Infinity", 2, 3]])).toEqual([0, 2]);
+});
+
+test("only a wide range of positive numbers wants a log scale", () => {
+  expect(wantsLog([1, 1e6, "NaN"])).toBe(true);
+  expect([[1, 2], [-1, 1e6], []].map(wantsLog)).toEqual([false, false, false]);
+});
+
+test("ticks are short", () => {
+  expect([0, 0.25, 1e10, -2.5e-7].map(tickLabel)).toEqual(["0", "0.25", "1e10", "-2.5e-7"]);
+});

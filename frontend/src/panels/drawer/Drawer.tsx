@@ -1,0 +1,81 @@
+import "./drawer.css";
+import type { State } from "../../api/types";
+import { formatBytes, plural } from "../../lib/format";
+import { neverPauses } from "../../lib/snippets";
+import { drawerTab, program, saved, selectOp, state } from "../../store";
+import { IconButton } from "../../ui/IconButton";
+import { Pane } from "../../ui/Pane";
+import { Alerts, useAlerts } from "../alerts/Alerts";
+import { Breakpoints } from "./Breakpoints";
+import { EventLog, LevelChoice } from "./EventLog";
+import { Findings } from "./Findings";
+import { findingRows } from "./rows";
+
+const open = saved("drawer", true);
+const setOpen = (value: boolean) => {
+  open.value = value;
+};
+
+export function Drawer() {
+  const report = useAlerts();
+  if (!state.value) return null;
+  const { address, gates, conditions, memory } = state.value;
+  const rows = findingRows(state.value);
+  const breakpoints = {
+    name: "Breakpoints and conditions",
+    count: gates.count + conditions.length,
+    content: <Breakpoints gates={gates} conditions={conditions} />,
+  };
+  const findings = {
+    name: "Findings",
+    count: rows.length,
+    content: <Findings rows={rows} />,
+  };
+  const log = {
+    name: "Event log",
+    content: program.value && <EventLog key={program.value.id} program={program.value} />,
+  };
+  const pick = program.value?.framework === "tensorflow" ? selectOp : undefined;
+  const alerts = {
+    name: "Alerts",
+    count: report?.alerts.length,
+    content: <Alerts report={report} onPick={pick} />,
+  };
+  // Where nothing pauses, the alerts are what the user came for.
+  const tabs = neverPauses(address)
+    ? [alerts, ...(breakpoints.count > 0 ? [breakpoints] : []), findings, log]
+    : [breakpoints, findings, ...(report ? [alerts] : []), log];
+  const tools = (
+    <>
+      {open.value && drawerTab.value === log.name && <LevelChoice />}
+      <Memory {...memory} />
+      <IconButton
+        icon={open.value ? "down" : "up"}
+        label={open.value ? "Fold the drawer" : "Open the drawer"}
+        onClick={() => setOpen(!open.value)}
+      />
+    </>
+  );
+  return (
+    <footer class="drawer">
+      <Pane
+        tabs={tabs}
+        picked={drawerTab}
+        tools={tools}
+        folded={!open.value}
+        onPick={() => setOpen(true)}
+      />
+    </footer>
+  );
+}
+
+function Memory({ used, budget, evicted }: State["memory"]) {
+  return (
+    <span class="memory" title="The oldest values go first. Set the budget with --debugger_memory.">
+      Stored values
+      <progress aria-label="Memory used" value={used} max={budget} />
+      {formatBytes(used)} of {formatBytes(budget)}
+      {evicted > 0 && ` · ${plural(evicted, "value")} evicted`}
+    </span>
+  );
+}

@@ -1,0 +1,120 @@
+import "./finding.css";
+import type { Finding } from "../../api/types";
+import type { ShownFinding } from "../../hooks/useFinding";
+import { baseName } from "../../lib/format";
+import * as store from "../../store";
+import { IconButton } from "../../ui/IconButton";
+import { Snippet } from "../../ui/Snippet";
+import { Candidates, Chain } from "./Chain";
+import { LeadUp } from "./LeadUp";
+import { Origin, reach } from "./Origin";
+
+const folded = store.saved("finding folded", false);
+
+export function FindingBanner({ finding }: { finding: ShownFinding }) {
+  if (finding.data) return <Explanation finding={finding.data} />;
+  return finding.error ? (
+    <div class="banner error" role="alert">
+      The finding did not load: {finding.error} Reload the page, or read it from a recording:
+      <Snippet text="tb-debugger report logs" />
+    </div>
+  ) : null;
+}
+
+function Explanation({ finding }: { finding: Finding }) {
+  const fold = () => {
+    folded.value = !folded.value;
+  };
+  return (
+    <section class="finding" aria-label="Finding">
+      <div class="account">
+        <Headline finding={finding} />
+        {finding.rule === "received" && (
+          <p class="origin">
+            <Origin origin={store.finding.value?.origin ?? null} />
+          </p>
+        )}
+        {!folded.value && <Details finding={finding} />}
+      </div>
+      {!folded.value && <LeadUp leadUp={finding.lead_up} harmStep={finding.step} />}
+      <IconButton
+        icon={folded.value ? "down" : "up"}
+        label={folded.value ? "Unfold the finding" : "Fold the finding"}
+        onClick={fold}
+      />
+    </section>
+  );
+}
+
+function Headline({ finding }: { finding: Finding }) {
+  const line = finding.chain[0]?.line;
+  const showLine = () => {
+    store.middleTab.value = "Source";
+    store.selectFinding(finding);
+  };
+  return (
+    <header>
+      <h2>
+        {store.finding.value?.before_restart ? "Before the restart, step" : "Step"} {finding.step}:{" "}
+        <span class="mono">{finding.summary}</span>
+      </h2>
+      {line && (
+        <button
+          type="button"
+          class="link"
+          title={`${line.file}\n${finding.source}`}
+          onClick={showLine}
+        >
+          {baseName(line.file)}:{line.line}
+        </button>
+      )}
+      <Picker shown={finding.id} />
+    </header>
+  );
+}
+
+function Details({ finding }: { finding: Finding }) {
+  const { id, harm, cure, notes, chain, omitted, candidates } = finding;
+  const rows = {
+    Ranks: finding.rule !== "received" && reach(finding),
+    Harm: harm,
+    Chain: <Chain finding={id} sightings={chain} omitted={omitted} />,
+    Cure: cure,
+    Also: candidates.length > 0 && <Candidates finding={id} sightings={candidates} />,
+    Notes: notes.length > 0 && notes.map((note) => <p key={note}>{note}</p>),
+  };
+  return (
+    <dl>
+      {Object.entries(rows).map(
+        ([term, content]) =>
+          content && (
+            <div key={term}>
+              <dt>{term}</dt>
+              <dd>{content}</dd>
+            </div>
+          ),
+      )}
+    </dl>
+  );
+}
+
+function Picker({ shown }: { shown: string }) {
+  const heads = store.program.value?.findings ?? [];
+  if (heads.length < 2) return null;
+  return (
+    <select
+      aria-label="Finding shown"
+      value={shown}
+      onChange={({ currentTarget }) => {
+        const head = heads[currentTarget.selectedIndex];
+        if (head) store.selectFinding(head);
+      }}
+    >
+      {heads.map(({ id, step }, position) => (
+        <option key={id} value={id}>
+          {position + 1} of {heads.length}, step {step}
+        </option>
+      ))}
+    </select>
+  );
+}

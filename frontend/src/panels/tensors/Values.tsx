@@ -1,0 +1,189 @@
+import type { ComponentChildren } from "preact";
+import { useRef, useState } from "preact/hooks";
+import { api, messageOf } from "../../api/client";
+import { type Choice, npyAddress, type Part, type SearchQuery } from "../../api/tensors";
+import { formatCount } from "../../lib/format";
+import { Axes } from "./Axes";
+import { Counts } from "./Counts";
+import { plane } from "./cells";
+import { Editor } from "./Editor";
+import { Grid } from "./Grid";
+import { HeatMap } from "./HeatMap";
+import { type Cell, moved, positionOf, toPart, toTensor } from "./positions";
+import { Readout } from "./Readout";
+import { Tool, ToolIcon } from "./Tool";
+
+interface Props {
+  choice: Choice;
+  stamp: string;
+  part: Part;
+  dtype: string | null;
+  asHeat: boolean;
+  /** The selected element, in the whole tensor. */
+  index: number[] | null;
+  onSelect: (index: number[]) => void;
+  /** Why it cannot be edited, or null if it can. Left out for what is never edited. */
+  obstacle?: string | null;
+  error: string | null;
+  /** Its dtype, shape and step. */
+  facts: ComponentChildren;
+  /** The slice's field, which outlives these values. */
+  children: ComponentChildren;
+}
+
+const PAGE_ROWS = 10;
+
+/** The elements of one value, and the tools that move through them. */
+export function Values(props: Props) {
+  const { choice, stamp, part, dtype, asHeat, index, onSelect, obstacle, children } = props;
+  const box = useRef<HTMLDivElement>(null);
+  const searching = useRef<AbortController | null>(null);
+  const [hovered, setHovered] = useState<Cell | null>(null);
+  const [jumps, setJumps] = useState(0);
+  const [found, setFound] = useState({ at: "", text: "" });
+  const [editing, setEditing] = useState(false);
+
+  const rank = part.shape.length;
+  const size = plane(part.shape, 1);
+  const position = (index && toPart(part, index)) ?? part.first_bad;
+  const selected = position && plane(position, 0);
+  const leading = selected?.leading ?? size.leading.map(() => 0);
+  const { health } = part;
+  const bad = health ? health.nan + health.pos_inf + health.neg_inf : 0;
+  const select = (cell: Cell, at = leading) => onSelect(toTensor(part, positionOf(rank, at, cell)));
+
+  async function seek(kind: SearchQuery["kind"], backward: boolean) {
+    searching.current?.abort();
+    searching.current = new AbortController();
+    const { signal } = searching.current;
+    try {
+      const query = { ...choice, kind, backward, start: position?.join() };
+      const { match } = await api.tensorSearch(query, signal);
+      if (!match) return;
+      onSelect(toTensor(part, match.position));
+      setJumps((count) => count + 1);
+      const text = `${formatCount(match.ordinal)} of ${formatCount(match.total)}`;
+      setFound({ at: `${match.position} ${stamp}`, text });
+    } catch (error) {
+      if (!signal.aborted) setFound({ at: `${position} ${stamp}`, text: messageOf(error) });
+    }
+  }
+
+  function onKeyDown(event: KeyboardEvent) {
+    const { key, target } = event;
+    if (!(target instanceof Element && target.matches("[data-keys]"))) return;
+    const next = moved(selected ?? { row: 0, col: 0 }, key, size, PAGE_ROWS);
+    if (key === "]" || key === "[") seek("non_finite", key === "[");
+    else if (event.ctrlKey || event.metaKey || event.altKey) return;
+    else if (next) select(selected ? next : { row: 0, col: 0 });
+    else if (key === "Enter" && obstacle !== undefined) setEditing(true);
+    else return;
+    event.preventDefault();
+  }
+
+  function closeEditor() {
+    setEditing(false);
+    box.current?.querySelector<HTMLElement>("[data-keys]")?.focus();
+  }
+
+  const View = asHeat && health && rank > 0 ? HeatMap : Grid;
+  const noBad = bad === 0 && "There is no NaN or infinity here.";
+  return (
+    // biome-ignore lint/a11y/noStaticElementInteractions: it serves whichever view has the focus
+    <div
+      class="tensor-values"
+      ref={box}
+      onKeyDown={onKeyDown}
+      onDblClick={({ target }) => {
+        if (obstacle === null && (target as Element).closest("[data-keys]")) setEditing(true);
+      }}
+    >
+      <div class="tensor-summary">
+        {props.facts}
+        {health && health.count > 0 && <Counts health={health} onSeek={seek} />}
+      </div>
+      <div class="tensor-tools">
+        {children}
+        {health && rank > 0 && (
+          <>
+            <Tool
+              icon="previous"
+              label="Previous bad value"
+              keys="["
+              disabled={noBad}
+              run={() => seek("non_finite", true)}
+            />
+            <Tool
+              icon="next"
+              label="Next bad value"
+              keys="]"
+              disabled={noBad}
+              run={() => seek("non_finite", false)}
+            />
+          </>
+        )}
+        <a
+          class="icon-button"
+          href={npyAddress(choice)}
+          download
+          aria-label="Download as .npy"
+          title={choice.slice ? "Download this slice as .npy" : "Download as .npy"}
+        >
+          <ToolIcon name="download" />
+        </a>
+        {obstacle !== undefined && (
+          <button
+            type="button"
+            class="icon-button tensor-tool"
+            aria-label="Edit"
+            aria-expanded={editing}
+            data-barred={obstacle !== null}
+            title={obstacle ?? "Edit ( Enter )"}
+            onClick={() => setEditing(!editing)}
+          >
+            <ToolIcon name="edit" />
+          </button>
+        )}
+      </div>
+      {props.error && (
+        <p class="hint warning" role="alert">
+          {props.error}
+        </p>
+      )}
+      {editing && obstacle && <p class="hint">{obstacle}</p>}
+      {editing && obstacle === null && (
+        <Editor
+          choice={choice}
+          index={position && toTensor(part, position)}
+          bad={bad}
+          onClose={closeEditor}
+        />
+      )}
+      {part.shape.includes(0) ? (
+        <p class="hint">This {choice.slice ? "slice" : "tensor"} has no elements.</p>
+      ) : (
+        <>
+          <Axes
+            part={part}
+            leading={leading}
+            onChange={(at) => select(selected ?? { row: 0, col: 0 }, at)}
+          />
+          <View
+            // A place on the screen means nothing in another slice.
+            key={`${choice.slice} ${part.shape}`}
+            {...{ choice, stamp, part, dtype, leading, selected, jumps }}
+            onSelect={select}
+            onHover={setHovered}
+          />
+          <footer>
+            <Readout
+              {...{ choice, stamp, part }}
+              position={hovered ? positionOf(rank, leading, hovered) : position}
+            />
+            {found.at === `${position} ${stamp}` && <span class="muted">{found.text}</span>}
+          </footer>
+        </>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,92 @@
+import type { Program } from "../../api/types";
+import { plural } from "../../lib/format";
+import { jobOf } from "../../lib/jobs";
+import { programName } from "../../lib/programs";
+import { rerunLine, serverLine } from "../../lib/snippets";
+import { failure, job, program, reachable, selectProgram, state } from "../../store";
+import { IconButton } from "../../ui/IconButton";
+import { Snippet } from "../../ui/Snippet";
+import { JobBanners } from "../job/JobBanners";
+
+export function Banners() {
+  const dismiss = () => {
+    failure.value = null;
+  };
+  const dropped = state.value?.dropped_programs ?? 0;
+  return (
+    <div class="banners">
+      {failure.value && (
+        <p class="banner error" role="alert">
+          {failure.value}
+          <IconButton icon="close" label="Dismiss" onClick={dismiss} />
+        </p>
+      )}
+      {reachable.value ? program.value && <Advice program={program.value} /> : <Unreachable />}
+      {reachable.value && <PausedElsewhere />}
+      {dropped > 0 && (
+        <p class="banner">The list leaves out {plural(dropped, "old program")} to save memory.</p>
+      )}
+      {program.value?.notices.map((notice) => (
+        <p key={notice} class="banner">
+          {notice}
+        </p>
+      ))}
+    </div>
+  );
+}
+
+function Unreachable() {
+  return (
+    <div class="banner error" role="alert">
+      TensorBoard does not answer. If it has stopped, start it with your own logdir, and this page
+      will reconnect.
+      <Snippet text={serverLine(state.value?.address ?? null, location.port)} />
+    </div>
+  );
+}
+
+/** What to do next, where the program's status leaves that open. */
+function Advice({ program }: { program: Program }) {
+  if (job.value && state.value) {
+    return <JobBanners job={job.value} shown={program} state={state.value} />;
+  }
+  const { name, status, capabilities, diagnosing, pauses, findings } = program;
+  if (capabilities.includes("diagnose")) {
+    const first = pauses.some(({ reason, step }) => reason === "step" && step === 0);
+    return first && !diagnosing ? (
+      <p class="banner tip">
+        <span>
+          Looking for a NaN? Press <b>Stop on NaN</b>. The program runs until one does harm, and
+          this page shows the op and the line that made it.
+        </span>
+      </p>
+    ) : null;
+  }
+  const again = <Snippet text={rerunLine(state.value?.address ?? null, location.hostname, name)} />;
+  if (status === "lost") {
+    return (
+      <div class="banner error">
+        The connection broke before the program finished. If it was killed, run it again: {again}
+      </div>
+    );
+  }
+  return status === "finished" && findings.length === 0 ? (
+    <div class="banner tip">It ended with no finding. To run it again: {again}</div>
+  ) : null;
+}
+
+/** A paused program waits for the user, who may be looking at another. */
+function PausedElsewhere() {
+  const [listing, shown] = [state.value, program.value?.job ?? program.value?.id];
+  const other = listing?.programs.find(({ id, job, pauses }) => (job ?? id) !== shown && pauses[0]);
+  if (!listing || !other) return null;
+  const warning = jobOf(other, listing.jobs)?.warning;
+  return (
+    <p class="banner">
+      {programName(other, listing)} is paused {other.pauses.at(-1)?.detail}. {warning}
+      <button type="button" class="link" onClick={() => selectProgram(other.id)}>
+        Show that program
+      </button>
+    </p>
+  );
+}

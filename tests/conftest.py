@@ -1,0 +1,55 @@
+import compileall
+import os
+import signal
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tb_debugger_plugin
+from tests.support.forks import Servers
+from tests.support.plugin import Hosted
+from tests.support.processes import ONE_THREAD
+
+# The same examples in every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+# Workers take files in this order, so that they end together, on the quick ones.
+SLOW_FIRST = (
+    "tests/test_install.py",
+    "tests/jobs/",
+    "tests/probes/",
+    "tests/browser/",
+    "tests/cli/",
+    "",
+)
+
+
+def pytest_configure(config):
+    os.environ.update(ONE_THREAD)
+    # Or `torch.compile` first builds and loads a trial program for each kind of vector instruction.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    if not hasattr(config, "workerinput"):
+        # A shell's background job ignores Ctrl+C, and so would every program that a test starts.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        # Under PYTHONDONTWRITEBYTECODE, each of hundreds of programs would compile the package.
+        compileall.compile_dir(tb_debugger_plugin.__path__[0], quiet=2)
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: [item.nodeid.startswith(x) for x in SLOW_FIRST].index(True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_servers():
+    with Servers():
+        yield
+
+
+@pytest.fixture
+def hosted():
+    with Hosted("--debugger_port", 0) as plugin:
+        yield plugin

@@ -1,0 +1,83 @@
+"""The plugin in a real `tensorboard` process: its flags, its port, and its end."""
+
+import signal
+import socket
+
+import psutil
+import pytest
+
+from tests.support.processes import PROGRAMS, TensorBoard, python
+from tests.support.waiting import wait_for
+
+
+def pause_of(tensorboard):
+    def find():
+        programs = tensorboard.request("api/state")["programs"]
+        return programs and programs[0]["pauses"]
+
+    return wait_for(find, "a pause")[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--debugger_port", "70000"], "--debugger_port 70000 is not a port"),
+        (["--debugger_port", "six"], "--debugger_port six is not a port"),
+        (["--debugger_port", "0", "--debugger_memory", "lots"], "--debugger_memory: 'lots'"),
+        (["--debugger_port", "TAKEN"], "port TAKEN of localhost: it is in use"),
+    ],
+)
+def test_a_bad_flag_stops_tensorboard_with_one_line(tmp_path, flags, named):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
+        port = str(taken.getsockname()[1])
+        with TensorBoard(tmp_path, *(flag.replace("TAKEN", port) for flag in flags)) as tensorboard:
+            tensorboard.finish(status=1)
+            [line] = [line for line in tensorboard.stderr.splitlines() if "debugger" in line]
+            assert named.replace("TAKEN", port) in line
+            assert "Traceback" not in tensorboard.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "hosts"),
+    [
+        ([], {"127.0.0.1", "::1"}),
+        (["--debugger_host", "127.0.0.2"], {"127.0.0.2"}),
+        (["--bind_all"], {"::", "0.0.0.0"}),
+    ],
+)
+def test_where_it_listens(tmp_path, flags, hosts):
+    with TensorBoard(tmp_path, "--debugger_port", "0", *flags) as tensorboard:
+        tensorboard.expect("TensorBoard .* at http")
+        listening = [
+            each.laddr
+            for each in psutil.Process(tensorboard.popen.pid).net_connections()
+            if each.status == "LISTEN" and f":{each.laddr.port}/" not in tensorboard.url
+        ]
+        assert listening
+        assert {address.ip.removeprefix("::ffff:") for address in listening} <= hosts
+
+
+@pytest.mark.parametrize("paused", [True, False], ids=["at a breakpoint", "running"])
+def test_ctrl_c_releases_the_program_and_the_next_server_takes_it_on(tmp_path, paused):
+    with TensorBoard(tmp_path, "--debugger_port", "0") as first:
+        port = first.debugger_port
+        first.request("api/gates", {"state": "watch", "tensors": ["log:0", "total:0"]})
+        first.request("api/gates", {"state": "break" if paused else "off", "tensors": ["gap:0"]})
+        with python(PROGRAMS / "sessions.py", "arithmetic", port, 300) as program:
+            pause_of(first)
+            first.request("api/control", {"action": "continue"})
+            if paused:
+                assert pause_of(first)["op"] == "gap"
+            else:
+                program.expect("total 20.0")
+            first.popen.send_signal(signal.SIGINT)
+            first.finish()
+            assert "Traceback" not in first.stderr
+            program.expect("total 6.0")
+
+            with TensorBoard(tmp_path, "--debugger_port", port) as second:
+                pause_of(second)
+                [state] = second.request("api/control", {"action": "continue"})["programs"]
+                assert state["graph"] is None
+                assert "Restart the program" in state["notices"][0]
+                assert program.finish() == "".join(f"total {2 * n + 6}.0\n" for n in range(300))
