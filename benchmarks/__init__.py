@@ -1,0 +1,1 @@
+"""`make bench` runs these. docs/benchmarks.md has the method and the current figures."""

@@ -1,0 +1,1 @@
+"""Benchmarks of Keras `fit`, on TensorFlow and on JAX."""

@@ -1,0 +1,1 @@
+"""Benchmarks of the Debugger tab, in real Chromium."""

@@ -1,0 +1,1 @@
+"""Many ranks on one server."""

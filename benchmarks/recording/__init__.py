@@ -1,0 +1,1 @@
+"""How soon a long recording opens."""

@@ -1,0 +1,1 @@
+"""What ten times the ops, or the steps, costs."""

@@ -1,0 +1,1 @@
+"""Benchmarks of the server, driven by the stock TensorFlow client."""
