@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { drawable, nonFinitePositions, tickLabel, wantsLog } from "./series";
+import { drawable, nonFinitePositions, stepRange, tickLabel, wantsLog } from "./series";
 
 test("what a scale cannot hold becomes a gap", () => {
   expect(drawable([1, "NaN", 0, null, "Infinity"], false)).toEqual([1, null, 0, null, null]);
@@ -13,6 +13,13 @@ test("a step that was not measured is no gap", () => {
 test("a missing number is not a non-finite one", () => {
   const loss = [1, null, "NaN" as const];
   expect(nonFinitePositions([loss, ["-Infinity", 2, 3]])).toEqual([0, 2]);
+});
+
+test("an axis spans its steps, and a lone one gets a neighbour on each side that has one", () => {
+  expect(stepRange([3, 4, 9])).toEqual([3, 9]);
+  expect(stepRange([5000])).toEqual([4999, 5001]);
+  expect(stepRange([0])).toEqual([0, 1]);
+  expect(stepRange([])).toEqual([0, 1]);
 });
 
 test("only a wide range of positive numbers wants a log scale", () => {

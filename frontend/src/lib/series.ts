@@ -31,6 +31,12 @@ export function wantsLog(values: Series): boolean {
   return finite.length > 1 && low > 0 && high / low > 100;
 }
 
+/** The ends of an axis of steps. uPlot's own would run from 0 to 100 for a lone step 0. */
+export function stepRange(steps: number[]): [low: number, high: number] {
+  const [first, last] = [steps[0] ?? 0, steps.at(-1) ?? 0];
+  return first < last ? [first, last] : [Math.max(first - 1, 0), first + 1];
+}
+
 /** An axis label: as short as three digits allow. */
 export function tickLabel(value: number | null): string {
   if (value === null) return "";

@@ -2,7 +2,7 @@ import "uplot/dist/uPlot.min.css";
 import "./plot.css";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
-import { drawable, nonFinitePositions, type Series, tickLabel } from "../lib/series";
+import { drawable, nonFinitePositions, type Series, stepRange, tickLabel } from "../lib/series";
 import { theme, themeColor } from "../theme";
 
 export interface Line {
@@ -85,7 +85,7 @@ function optionsOf(current: () => Props): Omit<uPlot.Options, "width" | "height"
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false, y: false } },
     scales: {
-      x: { time: false, range: (_, low, high) => (low < high ? [low, high] : [low - 1, low + 1]) },
+      x: { time: false, range: () => stepRange(current().x) },
     },
     axes: [
       { ...axis, size: 16, space: 36, incrs: wholeSteps.flatMap((n) => [n, 2 * n, 5 * n]) },

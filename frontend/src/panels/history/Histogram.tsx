@@ -31,7 +31,7 @@ export function Histogram({ choice, stamp }: { choice: Choice; stamp: string }) 
             {bins.map(({ low, high, elements }, at) => (
               <span
                 key={at}
-                data-kind={low / 2 + high / 2 < 0 ? "negative" : "positive"}
+                data-kind={binKind(low, high)}
                 title={`${spanText(low, high)}: ${plural(elements, "element")}`}
                 // One outlier must still show.
                 style={{ "--height": elements ? `max(2px, ${(100 * elements) / most}%)` : "0px" }}
@@ -50,6 +50,11 @@ export function Histogram({ choice, stamp }: { choice: Choice; stamp: string }) 
       {health && health.min !== null && <Statistics health={health} />}
     </div>
   );
+}
+
+function binKind(low: number, high: number): string {
+  if (low === 0 && high === 0) return "zero";
+  return low / 2 + high / 2 < 0 ? "negative" : "positive";
 }
 
 const spanText = (low: number, high: number) =>
