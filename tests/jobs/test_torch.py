@@ -30,6 +30,7 @@ SPREADING = {
     "ddp-views-backward": ("all_reduce", STEP),
     "ddp-static-backward": ("all_reduce", STEP),
     "ddp-hook-backward": ("all_reduce", STEP),
+    "ddp-hook-dirty-behind-backward": ("all_reduce", STEP),
     "ddp-compiled-forward": ("all_reduce", STEP),
     "ddp-gathered-forward": ("all_gather", STEP),
     "ddp-guard-forward": ("", STEP),

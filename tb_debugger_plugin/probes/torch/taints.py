@@ -222,7 +222,7 @@ class Taints:
         is_whole = writes is not None and len(writes) == 1 and not is_mended
         if writes is None or (is_whole and _is_outdated(writes[0].snapshot, tensor)):
             self._adopt(tensor, site, *self._outsider(tensor, site))
-        elif is_mended and all(_is_left_over(write.occurrence, site.step) for write in writes):
+        elif is_mended and _may_be_long_gone(writes, site.step):
             # DDP fills a bucket piece by piece, so what it once held may be long gone.
             op, origin = self._outsider(tensor, site)
             if origin is Origin.RECEIVED:
@@ -269,8 +269,11 @@ def _all_deliberate(writes: Sequence[Write]) -> bool:
     return all(write.occurrence.origin is Origin.DELIBERATE for write in writes)
 
 
-def _is_left_over(occurrence: Occurrence, step: int) -> bool:
-    return occurrence.step < step or occurrence.origin is Origin.UNINITIALIZED
+def _may_be_long_gone(writes: Sequence[Write], step: int) -> bool:
+    """Whether all are left over, apart from other pieces that have come from other ranks since."""
+    occurrences = (write.occurrence for write in writes)
+    own = [each for each in occurrences if each.operands or each.origin is not Origin.RECEIVED]
+    return bool(own) and all(e.step < step or e.origin is Origin.UNINITIALIZED for e in own)
 
 
 def _is_outdated(written: Snapshot, tensor: Tensor) -> bool:

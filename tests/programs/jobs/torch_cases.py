@@ -118,6 +118,9 @@ def train(words, guarded):
     batches, losses = torch.Generator().manual_seed(RANK), []
 
     def step(x, knobs, updates):
+        if "behind" in words and RANK == 1:
+            # So that rank 0's collectives end on another thread, after it has moved on.
+            time.sleep(0.05)
         waits = "accumulate" in words and "ddp" in words and not updates
         with model.no_sync() if waits else contextlib.nullcontext():
             loss = loss_of(model(x, *knobs), words)
@@ -165,6 +168,8 @@ def counted(words, guarded):
 
 for case in sys.argv[2:]:
     folder, words = Path(sys.argv[1], case), set(case.split("-"))
+    # It fills new memory with NaN, which the allocator may do by chance.
+    torch.use_deterministic_algorithms("dirty" in words)
     plain = counted(words, guarded=False)
     torch.compiler.reset() if "compiled" in words else None
     with attach(folder):
