@@ -93,6 +93,7 @@ def test_each_rank_of_a_healthy_job_is_a_program_with_no_finding(ran, framework)
         ("jax", "pmap", "backward", STEP),
         ("jax", "put", "backward", STEP),
         ("jax", "split", "backward", STEP),
+        ("jax", "rested", "backward", STEP),
         ("jax", "gathered", "backward", STEP),
         ("tensorflow", "forward", "forward", STEP),
         ("tensorflow", "backward", "backward", STEP),

@@ -53,6 +53,14 @@ def test_no_finding(ran, scenario):
     assert ran(scenario)[0].findings == ()
 
 
+def test_spoiled_state_is_one_finding_and_a_fault_after_a_reload_is_another(ran):
+    found = [(each.step, each.culprit.line) for each in ran("rolled_back")[0].findings]
+    assert found == [
+        (2, marked_line(SCRIPT, "first_fault")),
+        (9, marked_line(SCRIPT, "second_fault")),
+    ]
+
+
 def test_a_replay_has_the_steps_own_numbers_and_repeats_no_side_effect(ran):
     recording, returned = ran("late")
     assert recording.findings[0].inputs[0] == pytest.approx(-1 - returned.pop("before"), rel=1e-4)

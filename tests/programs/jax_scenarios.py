@@ -5,6 +5,7 @@ import json
 import signal
 import sys
 import threading
+import time
 from dataclasses import astuple
 from pathlib import Path
 from unittest import mock
@@ -267,6 +268,24 @@ def interrupted():
         return True
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+@scenario
+def rolled_back():
+    """The first fault spoils a weight that later losses do not read, until the program reloads."""
+
+    def loss_of(w, row, x, y):
+        first = jnp.sqrt(w[row] * x)  # first_fault
+        return first + jnp.log(w[row] * y)  # second_fault
+
+    gradient, update = jax.jit(jax.grad(loss_of)), jax.jit(lambda w, g: w - 0.01 * g)
+    w = saved = jnp.ones(2)
+    for step in range(11):
+        w = saved if step == 6 else w
+        g = gradient(w, int(step == 2), np.float32(step != 2), np.float32(step != 9))
+        # So that the checks keep up with the calls.
+        time.sleep(0.05)
+        w = update(w, g)
 
 
 @scenario

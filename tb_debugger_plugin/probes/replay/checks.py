@@ -12,6 +12,7 @@ from tb_debugger_plugin.messages.graph import Op, Stack, StepKey
 from tb_debugger_plugin.probes import harms
 from tb_debugger_plugin.probes.logbook import warn
 from tb_debugger_plugin.probes.replay.framework import (
+    STATE_ROLES,
     Measure,
     Port,
     Role,
@@ -165,13 +166,22 @@ class Checks:
                 is_healthy &= slot not in call.profile.state
         try:
             if not self.is_armed:
-                self.is_armed = is_healthy and window.calls[-1].step > self._harmed_step
+                self.is_armed = is_healthy and self._shows_recovery(window.calls[-1])
             elif any(call.bad_results for call, _ in closing) or window.calls[-1].bad_loss:
                 self.judge.look_into(window, window.calls[-1])
                 self._suspect_gradients(window.calls[-1])
             self._note_usual(window.calls[-1])
         finally:
             window.release()
+
+    def _shows_recovery(self, call: Call) -> bool:
+        """A call that gives only gradients has no state among its results to tell by."""
+        kinds, initial = self.judge.recorder.kinds, self.judge.initial
+        return call.step > self._harmed_step and not any(
+            kinds(each) & ~initial.get(port.name, 0)
+            for port, each in zip(call.profile.arguments, call.arguments, strict=True)
+            if port.role in STATE_ROLES and port.is_float and isinstance(each, Tracked)
+        )
 
     def _suspect_gradients(self, call: Call) -> None:
         for slot in call.bad_results:

@@ -6,6 +6,7 @@ With `-` for the logdir, it trains once and attaches nothing.
 import functools
 import json
 import sys
+import time
 
 import jax
 import jax.numpy as jnp
@@ -95,9 +96,16 @@ def no_loss(fault):
     return train(jax.jit(silent_step), mesh_of(), fault)
 
 
-def split(fault):
+def split(fault, rest=0.0):
+    """With a rest, the probe's checks keep up with the calls. Without, they may lag."""
     gradient, update = jax.jit(jax.grad(loss_of)), jax.jit(updated)
-    return train(lambda p, *batch: (update(p, gradient(p, *batch)),), mesh_of(), fault)
+
+    def two_calls(params, *batch):
+        gradients = gradient(params, *batch)
+        time.sleep(rest)
+        return (update(params, gradients),)
+
+    return train(two_calls, mesh_of(), fault)
 
 
 def pmapped(fault):
@@ -171,6 +179,7 @@ SCENARIOS = {
     "pmap": functools.partial(pmapped, "backward"),
     "lone": functools.partial(no_loss, "forward"),
     "split": functools.partial(split, "backward"),
+    "rested": functools.partial(split, "backward", rest=0.1),
     "gathered": functools.partial(gathered, "backward"),
     "put": functools.partial(put, "backward"),
     "too_large": functools.partial(too_large, "input"),
