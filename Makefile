@@ -6,6 +6,9 @@ OLDEST := .venv/oldest
 PACKAGING := pyproject.toml setup.py
 PROTOS := $(shell find protos -name '*.proto')
 
+# Most of what the frameworks install is never imported, so modules are compiled on first use.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Generated code refuses an older runtime, so it comes from the oldest grpcio-tools that we support.
 # That release caps protobuf, so it gets an environment of its own.
 GRPCIO_TOOLS := 1.74.0
@@ -70,7 +73,7 @@ $(BIN)/python:
 
 # One stamp for each extra of pyproject.toml.
 .venv/%.stamp: $(PACKAGING) | $(BIN)/python
-	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable '.[$*]'
 	touch $@
 
 $(OLDEST)/.stamp: .venv/dev.stamp

@@ -23,7 +23,7 @@ def main(folder: Path) -> None:
     pins = [each.replace(">=", "==") for each in requires(PACKAGE) or () if ";" not in each]
     tools = [f"{each}<={version(each)}" for each in TEST_TOOLS]
     pip = [f"{folder}/bin/python", "-m", "pip", "install", "--disable-pip-version-check", "-q"]
-    subprocess.run([*pip, *pins, *tools, "--editable", "."], check=True)
+    subprocess.run([*pip, "--no-compile", *pins, *tools, "--editable", "."], check=True)
 
 
 def find_python(release: str) -> Path | None:

@@ -1,11 +1,9 @@
-import compileall
 import os
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-import tb_debugger_plugin
 from tests.support.forks import Servers
 from tests.support.plugin import Hosted
 from tests.support.processes import ONE_THREAD
@@ -29,13 +27,13 @@ SLOW_FIRST = (
 
 def pytest_configure(config):
     os.environ.update(ONE_THREAD)
+    # Or each of hundreds of programs would compile the package and its framework.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Or `torch.compile` first builds and loads a trial program for each kind of vector instruction.
     os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
     if not hasattr(config, "workerinput"):
         # A shell's background job ignores Ctrl+C, and so would every program that a test starts.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        # Under PYTHONDONTWRITEBYTECODE, each of hundreds of programs would compile the package.
-        compileall.compile_dir(tb_debugger_plugin.__path__[0], quiet=2)
 
 
 def pytest_collection_modifyitems(config, items):
