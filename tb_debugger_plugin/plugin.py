@@ -11,6 +11,7 @@ from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.flags import check_dump_dir, define_flags, read_flags, read_logdirs
 from tb_debugger_plugin.server.admission import choose_token
 from tb_debugger_plugin.server.data_server import DataServer
+from tb_debugger_plugin.server.heap import freeze_imports
 from tb_debugger_plugin.server.ports import PortError, check_port
 from tb_debugger_plugin.server.recordings import Recordings
 from tb_debugger_plugin.server.tfdbg.client import StockClient
@@ -76,6 +77,7 @@ class DebuggerLoader(base_plugin.TBLoader):  # type: ignore[misc]
             raise base_plugin.FlagsError(str(error)) from None
 
     def load(self, context: base_plugin.TBContext) -> DebuggerPlugin:
+        freeze_imports()
         try:
             return DebuggerPlugin(context)
         except PortError as error:

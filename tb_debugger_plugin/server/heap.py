@@ -1,0 +1,15 @@
+"""Keeps the garbage collector from stalling the page."""
+
+import gc
+import sys
+from pathlib import Path
+
+
+def freeze_imports() -> None:
+    """TensorBoard imports TensorFlow, whose objects make a full collection take half a second.
+
+    A program that hosts TensorBoard is left alone, or the cycles that it holds now would never go.
+    """
+    script = Path(sys.argv[0] if sys.argv else "")
+    if script.stem == "tensorboard" or script.parts[-2:] == ("tensorboard", "main.py"):
+        gc.freeze()
