@@ -4,8 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tb_debugger_plugin.probes.api import attach, guard, log, pause, watch
-    from tb_debugger_plugin.probes.graph_switch import collect_graphs
+    from tb_debugger_plugin.probes.api import attach, collect_graphs, guard, log, pause, watch
     from tb_debugger_plugin.probes.profiling.api import profile, start_profiler_server
     from tb_debugger_plugin.recording import load
 
@@ -21,7 +20,6 @@ __all__ = [
     "watch",
 ]
 _HOMES = {
-    "collect_graphs": "probes.graph_switch",
     "load": "recording",
     "profile": "probes.profiling.api",
     "start_profiler_server": "probes.profiling.api",

@@ -22,7 +22,7 @@ from tb_debugger_plugin.messages.events import Job, ProgramEnd, ProgramStart, St
 from tb_debugger_plugin.messages.graph import Graph, Op, Output, TensorId
 from tb_debugger_plugin.messages.stream import Message
 from tb_debugger_plugin.probes.link.batches import batches
-from tb_debugger_plugin.probes.options import DEFAULT_MAX_DISK
+from tb_debugger_plugin.probes.support.options import DEFAULT_MAX_DISK
 from tb_debugger_plugin.recording.archive import Archive
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.codec import encode

@@ -10,7 +10,7 @@ from benchmarks import synthetic
 from tb_debugger_plugin.messages.events import Job, ProgramEnd, ProgramStart
 from tb_debugger_plugin.messages.graph import Graph, TensorId
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.probes.options import DEFAULT_MAX_DISK
+from tb_debugger_plugin.probes.support.options import DEFAULT_MAX_DISK
 from tb_debugger_plugin.recording.framing import Kind, Scan, frame
 from tb_debugger_plugin.recording.history import ROW_SIZE
 from tb_debugger_plugin.recording.writer import Writer

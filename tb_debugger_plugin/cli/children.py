@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 _GRACE_SECONDS = 3
-_TETHER = Path(__file__).with_name("tether.py")
+_WATCHDOG = Path(__file__).with_name("watchdog.py")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def child(*arguments: str, show_errors: bool = False) -> Iterator[Child]:
 
 def start_child(arguments: Sequence[str], lifeline: int, show_errors: bool = False) -> Child:
     """It runs until nothing holds the other end of the pipe `lifeline`."""
-    command = [sys.executable, "-u", str(_TETHER), *arguments]
+    command = [sys.executable, "-u", str(_WATCHDOG), *arguments]
     # The file has no name, so nothing is left of it if we are killed.
     log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     errors = None if show_errors else log

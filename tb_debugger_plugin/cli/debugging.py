@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, TypeVar, get_args
 from tb_debugger_plugin.cli import interpreter
 from tb_debugger_plugin.cli.errors import CommandError
 from tb_debugger_plugin.cli.output import say
-from tb_debugger_plugin.probes.job import launched
-from tb_debugger_plugin.probes.options import (
+from tb_debugger_plugin.probes.support.job import launched
+from tb_debugger_plugin.probes.support.options import (
     DEFAULT_LOGDIR,
     DEFAULT_MAX_DISK,
     FINDING_EXIT_STATUS,

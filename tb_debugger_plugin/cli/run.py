@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 from tb_debugger_plugin.cli import debugging, interpreter
 from tb_debugger_plugin.cli.errors import CommandError
-from tb_debugger_plugin.probes.job import launched
-from tb_debugger_plugin.probes.options import FINDING_EXIT_STATUS
+from tb_debugger_plugin.probes.support.job import launched
+from tb_debugger_plugin.probes.support.options import FINDING_EXIT_STATUS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         board, options = debugging.serve(stack, options) if arguments.serve else (None, options)
         attachment = Attachment(options)
         outcome = interpreter.run_as_main(target, attachment.on_exception)
-        attachment.show_up(None if outcome.interrupted else outcome.status)
+        attachment.open_program(None if outcome.interrupted else outcome.status)
         # A forked child that runs off the end of the script comes back here too.
         if os.getpid() == launcher and (board or options.on_finding == "exit"):
             interpreter.wind_down()

@@ -17,7 +17,7 @@ from pathlib import Path
 from tb_debugger_plugin.cli.children import start_child
 from tb_debugger_plugin.cli.errors import CommandError
 from tb_debugger_plugin.cli.serving import Address, await_board, board_arguments
-from tb_debugger_plugin.probes.job import Group, launch_folder
+from tb_debugger_plugin.probes.support.job import Group, launch_folder
 
 
 @contextmanager

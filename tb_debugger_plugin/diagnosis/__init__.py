@@ -1,1 +1,1 @@
-"""From ops and their non-finite values to a finding. Pure, and the same for every framework."""
+"""From what a program did to a finding. Pure, and the same for every framework."""

@@ -9,8 +9,14 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tb_debugger_plugin.messages.log import Level
-from tb_debugger_plugin.probes.attachment import Attachment
-from tb_debugger_plugin.probes.options import DEFAULT_LOGDIR, OnFinding, Options, parse_address
+from tb_debugger_plugin.probes.attachment import Attachment, current
+from tb_debugger_plugin.probes.support.options import (
+    DEFAULT_LOGDIR,
+    OnFinding,
+    Options,
+    parse_address,
+)
+from tb_debugger_plugin.probes.support.process import process
 from tb_debugger_plugin.sizes import parse_size
 
 if TYPE_CHECKING:
@@ -25,17 +31,14 @@ _LEVELS = tuple(level.value for level in Level)
 class Attached:
     """What `attach` gives back. As a context manager, it detaches at the end of the block."""
 
-    _latest: "Attached | None" = None
-
     def __init__(self, options: Options, trace: bool) -> None:
-        if Attached._latest:
-            Attached._latest.detach()
-        launched = Attachment.current
-        self._attachment = launched or Attachment(options, trace)
-        self._undo: list[Callable[[], None]] = []
-        if not launched:
-            Attached._latest = self
-            self._undo = [self._attachment.close, *_catch_uncaught(self._attachment)]
+        if (earlier := current()) and earlier.is_replaceable:
+            earlier.close()
+        launched = current()
+        self._attachment, self._is_own = launched or Attachment(options, trace), not launched
+        if self._is_own:
+            self._attachment.is_replaceable = True
+            _catch_uncaught(self._attachment)
 
     @property
     def findings(self) -> tuple["RecordedFinding", ...]:
@@ -45,8 +48,8 @@ class Attached:
         return tuple(map(public_finding, self._attachment.findings))
 
     def detach(self) -> None:
-        while self._undo:
-            self._undo.pop()()
+        if self._is_own:
+            self._attachment.close()
 
     def __enter__(self) -> "Attached":
         return self
@@ -55,7 +58,7 @@ class Attached:
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            if error is not None and self._undo:
+            if error is not None and self._is_own:
                 self._attachment.on_exception(error)
         finally:
             self.detach()
@@ -84,10 +87,10 @@ def guard(step: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(step)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
-        if Attachment.current is None:
+        if current() is None:
             Attached(Options(), trace=False)
-        current = Attachment.current
-        result: T = current.guard(step, args, kwargs) if current else step(*args, **kwargs)
+        attachment = current()
+        result: T = attachment.guard(step, args, kwargs) if attachment else step(*args, **kwargs)
         return result
 
     return guarded
@@ -97,8 +100,8 @@ def watch(tensor: T, name: str) -> T:
     """Record a tensor under a name, and give it back. Without a probe, it does nothing."""
     if not isinstance(name, str) or not name:
         raise TypeError("watch(tensor, name) needs a name, as text")
-    if Attachment.current:
-        Attachment.current.watch(tensor, name)
+    if attachment := current():
+        attachment.watch(tensor, name)
     return tensor
 
 
@@ -106,37 +109,47 @@ def log(message: object, level: str = "info") -> None:
     """Add a line to the event log, from any thread. Without a probe, it does nothing."""
     if level not in _LEVELS:
         raise ValueError(f"the level {level!r} is none of {', '.join(_LEVELS)}")
-    if Attachment.current:
-        Attachment.current.log(message, level)
+    if attachment := current():
+        attachment.log(message, level)
 
 
 def pause() -> None:
     """Wait here until Continue is clicked. Without a connected debugger, it goes straight on."""
-    if Attachment.current:
-        Attachment.current.pause()
+    if attachment := current():
+        attachment.pause()
 
 
-def _catch_uncaught(attachment: Attachment) -> list[Callable[[], None]]:
+def collect_graphs(on: bool | None = None) -> bool:
+    """Turn the collecting of graphs on or off, from the next step. Gives whether it is on now."""
+    if on is not None:
+        if not isinstance(on, bool):
+            raise TypeError(f"collect_graphs takes True or False, not {on!r}")
+        process.set_graph_switch(on)
+    return process.collects_graphs
+
+
+# TensorFlow's AutoGraph would rewrite these inside a `tf.function`, but for this mark.
+vars(watch)["autograph_info__"] = vars(pause)["autograph_info__"] = None
+
+
+def _catch_uncaught(attachment: Attachment) -> None:
     """Show the attachment each exception that ends the program, or a notebook's cell."""
-    previous = sys.excepthook
 
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        try:
-            attachment.on_exception(error)
-        finally:
-            previous(kind, error, trace)
+    def before(previous: Callable[..., Any]) -> Callable[..., None]:
+        def hook(kind: type, error: BaseException, trace: TracebackType | None) -> None:
+            try:
+                attachment.on_exception(error)
+            finally:
+                previous(kind, error, trace)
 
-    def unhook() -> None:
-        if sys.excepthook is hook:
-            sys.excepthook = previous
+        return hook
 
     def after_cell(result: Any) -> None:
         if result is not None and result.error_in_exec is not None:
             attachment.on_exception(result.error_in_exec)
 
-    sys.excepthook = hook
+    attachment.patches.wrap(sys, "excepthook", before)
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None:
-        return [unhook]
-    shell.events.register("post_run_cell", after_cell)
-    return [unhook, lambda: shell.events.unregister("post_run_cell", after_cell)]
+    if shell is not None:
+        shell.events.register("post_run_cell", after_cell)
+        attachment.patches.on_removal(lambda: shell.events.unregister("post_run_cell", after_cell))

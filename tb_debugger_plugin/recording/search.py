@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tb_debugger_plugin.recording.layout import Segment
-from tb_debugger_plugin.tfdbg.dump_layout import DEVICE, holds_steps
+from tb_debugger_plugin.tfdbg.dumps.layout import DEVICE, holds_steps
 
 
 class Found(NamedTuple):

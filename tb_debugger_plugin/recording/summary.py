@@ -67,7 +67,7 @@ def _summarize(folder: Path) -> Summary:
 
 def _summarize_dumps(roots: Iterable[Path]) -> Iterator[Summary]:
     # Only here, because it imports TensorBoard's protos, and a probe imports this module.
-    from tb_debugger_plugin.tfdbg.dump_reader import DumpReader, Dumps
+    from tb_debugger_plugin.tfdbg.dumps.reader import DumpReader, Dumps
 
     for (folder, writer), its_roots in Dumps().sort(roots).items():
         reader = DumpReader(folder, writer, its_roots)

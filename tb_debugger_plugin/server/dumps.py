@@ -9,7 +9,7 @@ from pathlib import Path
 from tb_debugger_plugin.core.debugger import Debugger, RefusedError
 from tb_debugger_plugin.core.feed import Feed
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.tfdbg.dump_reader import DumpReader, Dumps
+from tb_debugger_plugin.tfdbg.dumps.reader import DumpReader, Dumps
 
 _logger = logging.getLogger(__name__)
 

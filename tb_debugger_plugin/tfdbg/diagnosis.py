@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from tb_debugger_plugin.diagnosis.explain import explain
-from tb_debugger_plugin.diagnosis.walk import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
+from tb_debugger_plugin.diagnosis.nonfinite.explain import HISTORY_STEPS, explain
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.messages.events import StepEnd, StepStart
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Frame, Graph, Stack
 from tb_debugger_plugin.tfdbg.roles import Roles
 from tb_debugger_plugin.tfdbg.watcher import Watcher
 
-HISTORY_STEPS = 400
 _MAX_GRAPHS = 16
 
 
@@ -25,9 +25,7 @@ class Diagnosis:
     def start_afresh(self) -> None:
         """A new process has started, which owes nothing to the faults of the last."""
         self._finite_variables: set[str] = set()
-        # One fault ruins all that follows, and gives one finding.
-        self._is_ruined = False
-        self._places: set[object] = set()
+        self._alarm = Alarm()
 
     def watch(self, graph: Graph, stacks: Mapping[str, Stack], step: int) -> Watcher:
         if graph not in self._roles:
@@ -42,15 +40,11 @@ class Diagnosis:
 
     def is_new(self, harm: Harm) -> bool:
         """False if the harm is from a fault that has been seen already."""
-        place = harm.trail.place
-        was_ruined, self._is_ruined = self._is_ruined, True
-        if was_ruined or place in self._places:
-            return False
-        self._places.add(place)
-        return True
+        # A variable's harm shows only in the step after the one that did it.
+        return self._alarm.trip(harm.trail.culprit.step) and self._alarm.is_new(harm)
 
     def end_step(self, watcher: Watcher) -> None:
-        self._is_ruined &= not watcher.is_healthy
+        self._alarm.end_step(watcher.step, lambda: watcher.is_healthy)
 
 
 def finding_of(
@@ -59,5 +53,4 @@ def finding_of(
     steps: Sequence[StepEnd],
     read_line: Callable[[Frame], str],
 ) -> Finding:
-    history = [each for each in steps[-HISTORY_STEPS:] if each.step < start.step]
-    return explain(harm, StepEnd(start.step, start.time), history, read_line)
+    return explain(harm, StepEnd(start.step, start.time), steps[-HISTORY_STEPS:], read_line)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from tb_debugger_plugin.diagnosis.heuristics import forward_name
 from tb_debugger_plugin.messages.graph import Graph, Op, Phase, Stack, StepKey
 from tb_debugger_plugin.tfdbg.partitions import Node, Partition
-from tb_debugger_plugin.tfdbg.tracebacks import forward_name, original_name
+from tb_debugger_plugin.tfdbg.tracebacks import original_name
 
 _BACKWARD_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 # On x86, TensorFlow swaps in oneDNN's kernels under types of their own.

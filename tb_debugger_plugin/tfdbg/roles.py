@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+from tb_debugger_plugin.diagnosis.heuristics import forward_name, is_initializer
 from tb_debugger_plugin.messages.graph import Graph, Op, Phase, Stack, TensorId
-from tb_debugger_plugin.tfdbg.tracebacks import forward_name, original_name
+from tb_debugger_plugin.tfdbg.tracebacks import original_name
 
 _READS = ("ReadVariableOp", "VariableV2", "Variable")
 _REDUCTIONS = ("Mean", "Sum")
@@ -55,9 +56,8 @@ class Roles:
 
 
 def _is_update(op: Op) -> bool:
-    # An initializer is named `variable/Assign`, and some state starts at infinity on purpose.
     assigns = op.type.startswith(("Assign", "Scatter", "ResourceScatter"))
-    return bool(op.inputs) and ("Apply" in op.type or (assigns and not op.name.endswith("/Assign")))
+    return bool(op.inputs) and ("Apply" in op.type or (assigns and not is_initializer(op.name)))
 
 
 def _differentiated(names: Iterable[str]) -> set[str]:

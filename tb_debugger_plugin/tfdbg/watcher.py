@@ -3,17 +3,36 @@
 import dataclasses
 import math
 from collections import OrderedDict
+from typing import Any
 
-from tb_debugger_plugin.diagnosis.kinds import NAN, NUMBERS, kinds_in, spell, worst
-from tb_debugger_plugin.diagnosis.masks import is_mask
-from tb_debugger_plugin.diagnosis.provenance import Occurrence, Operand, Origin, Snapshot, Write
-from tb_debugger_plugin.diagnosis.tensorflow_ops import function_of, index_map
-from tb_debugger_plugin.diagnosis.walk import MAX_DEPTH, Harm, shorten, trace
+from tb_debugger_plugin.diagnosis.heuristics import forward_name
+from tb_debugger_plugin.diagnosis.nonfinite import harms
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NUMBERS, kinds_in, worst
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import (
+    Copy,
+    Seen,
+    Site,
+    adopted,
+    assumed,
+    computed,
+)
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
+    Occurrence,
+    Origin,
+    Snapshot,
+    Write,
+)
+from tb_debugger_plugin.diagnosis.nonfinite.tensorflow_ops import function_of, index_map_of
+from tb_debugger_plugin.diagnosis.nonfinite.walk import (
+    Trail,
+    trace_write,
+)
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.events import StepEnd, Value
 from tb_debugger_plugin.messages.graph import Op, Phase, TensorId
-from tb_debugger_plugin.tensors.health import Health, health_of
+from tb_debugger_plugin.tensors.health import Health
 from tb_debugger_plugin.tfdbg.roles import Roles
-from tb_debugger_plugin.tfdbg.tracebacks import forward_name
 
 # For the values of one step, and as much again for its non-finite ones. Mostly, the store has them.
 MAX_BYTES = 512 << 20
@@ -25,7 +44,7 @@ class Watcher:
 
     def __init__(self, roles: Roles, step: int, finite_variables: set[str]) -> None:
         self._roles = roles
-        self._step = step
+        self.step = step
         # Those that were finite when last read, in this step or an earlier one.
         self._finite_variables = finite_variables
         self._values: OrderedDict[TensorId, Snapshot] = OrderedDict()
@@ -50,7 +69,7 @@ class Watcher:
             return None
         snapshot = Snapshot(value.dtype, value.shape, kinds_in(health), value.array)
         # In a loop, this replaces what the tensor held the time before.
-        occurrence = self._occurrence(op, tensor, snapshot) if snapshot.kinds else None
+        occurrence = self._occurrence(op, value, snapshot) if snapshot.kinds else None
         self._writes.pop(tensor, None)
         if occurrence:
             self._writes[tensor] = Write(occurrence, tensor.slot)
@@ -74,70 +93,65 @@ class Watcher:
             return None
         groups = self._gradient_squares, self._variable_squares
         norms = (math.sqrt(sum(each.values())) if each else None for each in groups)
-        return StepEnd(self._step, time, self._loss, *norms)
+        return StepEnd(self.step, time, self._loss, *norms)
 
     def _harm_at(self, tensor: TensorId, snapshot: Snapshot) -> Harm | None:
-        roles, word = self._roles, spell(NUMBERS[worst(snapshot.kinds)])
-        if tensor in roles.losses and math.prod(snapshot.shape) == 1:
-            sentence = f"The loss is {word}."
-        elif update := roles.written.get(tensor):
-            sentence = f"{update.type} is about to put {word} into {update.inputs[0].op}."
-        elif roles.variables.get(tensor) in self._finite_variables:
-            sentence = f"Variable {roles.variables[tensor]} became {word}."
-        elif tensor in roles.results and snapshot.kinds & NAN and not roles.trains:
-            sentence = "The model's output holds NaN."
-        else:
-            return None
-        trail = trace(Operand("", snapshot, 0, (self._writes[tensor],)))
-        is_counted = tensor in roles.losses or tensor in roles.gradients
-        return Harm(trail, sentence) if trail and (is_counted or not trail.deliberate) else None
+        roles, values = self._roles, snapshot.kinds
 
-    def _occurrence(self, op: Op, tensor: TensorId, snapshot: Snapshot) -> Occurrence | None:
+        def trail() -> Trail | None:
+            return trace_write(self._writes[tensor])
+
+        if tensor in roles.losses and math.prod(snapshot.shape) == 1:
+            return harms.in_loss(trail(), values, may_be_scaled=False)
+        if update := roles.written.get(tensor):
+            variable, is_gradient = update.inputs[0].op, tensor in roles.gradients
+            return harms.in_update(trail(), values, variable, update.type, is_gradient)
+        if roles.variables.get(tensor) in self._finite_variables:
+            return harms.in_state(trail(), values, roles.variables[tensor], Role.VARIABLE)
+        is_output = tensor in roles.results and not roles.trains
+        return harms.in_output(trail(), values) if is_output else None
+
+    def _occurrence(self, op: Op, value: Value, snapshot: Snapshot) -> Occurrence | None:
         """None for a NaN that a library fills in with: the op that selects it is at fault."""
-        function, outputs = function_of(op.type), {tensor.slot: snapshot}
-        if (variable := self._roles.variables.get(tensor)) is not None:
-            update = self._roles.updates.get(variable)
-            if update and variable in self._finite_variables:
-                # Its inputs were finite, or the step before would have shown the harm.
-                return Occurrence(update, self._step - 1, function_of(update.type), outputs)
-            origin = Origin.DELIBERATE if _is_mask(snapshot) else Origin.STATE
-            return Occurrence(op, self._step, function, outputs, origin=origin)
+        tensor, step = value.tensor, self.step
+        variable = self._roles.variables.get(tensor)
+        if variable in self._finite_variables and (update := self._roles.updates.get(variable)):
+            # Its inputs were finite, or the step before would have shown the harm.
+            return assumed(update, Origin.COMPUTED, step - 1, snapshot, function_of(update.type))
         if op.type == "Const" and not snapshot.kinds & NAN:
-            return Occurrence(op, self._step, function, outputs, origin=Origin.DELIBERATE)
+            return assumed(op, Origin.DELIBERATE, step, snapshot, function_of(op.type))
         if op.type == "Const" and math.prod(snapshot.shape) == 1:
             return None
-        if op.type == "Const" or op.phase is Phase.INPUT:
-            origin = Origin.DELIBERATE if _is_mask(snapshot) else Origin.BATCH
-            source = dataclasses.replace(op, phase=Phase.INPUT)
-            return Occurrence(source, self._step, function, outputs, origin=origin)
-        return self._computed(op, outputs)
+        if variable is None and op.type != "Const" and op.phase is not Phase.INPUT:
+            return self._computed(op, tensor.slot, snapshot)
+        origin = Origin.STATE
+        if variable is None:
+            op, origin = dataclasses.replace(op, phase=Phase.INPUT), Origin.BATCH
+        health = None if value.array is None else value.health
+        seen = Seen(snapshot.kinds, lambda _: snapshot, slot=tensor.slot)
+        return adopted(op, origin, step, seen, health)
 
-    def _computed(self, op: Op, outputs: dict[int, Snapshot]) -> Occurrence:
-        operands = tuple(
-            Operand(
-                str(slot),
-                self._values.get(source) or self._lost.get(source, _UNSEEN),
-                slot,
-                (self._writes[source],) if source in self._writes else (),
-            )
-            for slot, source in enumerate(op.inputs)
-        )
-        behind = [write.occurrence for operand in operands for write in operand.writes]
-        self._tainted_bytes += sum(_size(each) for each in outputs.values())
-        if behind and self._tainted_bytes > MAX_BYTES:
-            outputs = {slot: _without_elements(each) for slot, each in outputs.items()}
-            operands = tuple(
-                dataclasses.replace(each, snapshot=_without_elements(each.snapshot))
-                for each in operands
-            )
-        occurrence = Occurrence(op, self._step, function_of(op.type), outputs, operands)
-        occurrence.index_map = index_map(op.type, operands)
-        if forward := self._roles.ops.get(forward_name(op.name) or ""):
-            occurrence.gradient_of = function_of(forward.type)
-        occurrence.depth = 1 + max((each.depth for each in behind), default=0)
-        if occurrence.depth > MAX_DEPTH:
-            shorten(occurrence)
-        return occurrence
+    def _computed(self, op: Op, slot: int, output: Snapshot) -> Occurrence:
+        self._tainted_bytes += _size(output)
+        held = [self._values.get(each) or self._lost.get(each, _UNSEEN) for each in op.inputs]
+        inputs = [
+            self._seen(snapshot, str(i), i, (self._writes[each],) if each in self._writes else ())
+            for i, (each, snapshot) in enumerate(zip(op.inputs, held, strict=True))
+        ]
+        forward = self._roles.ops.get(forward_name(op.name) or "")
+        gradient_of = function_of(forward.type) if forward else ""
+        # A client sends no attributes.
+        shapes, last = [each.shape for each in held], held[-1].array if held else None
+        site = Site(op, function_of(op.type), index_map_of(op.type, shapes, last), gradient_of)
+        # The values have been sent already, so there is nothing to save on a mask.
+        return computed(site, self.step, inputs, {slot: self._seen(output)}, carries=False)
+
+    def _seen(self, snapshot: Snapshot, *details: Any) -> Seen:
+        def keep(copy: Copy) -> Snapshot:
+            has_room = copy is Copy.FOR_CULPRIT or self._tainted_bytes <= MAX_BYTES
+            return snapshot if has_room else _without_elements(snapshot)
+
+        return Seen(snapshot.kinds, keep, *details)
 
     def _keep(self, tensor: TensorId, snapshot: Snapshot) -> None:
         self._bytes += _size(snapshot) - _size(self._values.pop(tensor, _UNSEEN))
@@ -170,7 +184,3 @@ def _size(snapshot: Snapshot) -> int:
 
 def _without_elements(snapshot: Snapshot) -> Snapshot:
     return dataclasses.replace(snapshot, array=None)
-
-
-def _is_mask(snapshot: Snapshot) -> bool:
-    return snapshot.array is not None and is_mask(health_of(snapshot.array))

@@ -9,16 +9,9 @@ from tb_debugger_plugin.core.inspection import UnansweredError
 from tb_debugger_plugin.web import static
 from tb_debugger_plugin.web.classic import routes as classic_routes
 from tb_debugger_plugin.web.http import Backend, Handler, HttpError, respond_json
-from tb_debugger_plugin.web.page import (
-    commands,
-    events,
-    findings,
-    op_routes,
-    profiles,
-    source,
-    state,
-    tensor_routes,
-)
+from tb_debugger_plugin.web.page import commands, events, findings, profiles, source, state
+from tb_debugger_plugin.web.page.ops import routes as op_routes
+from tb_debugger_plugin.web.page.tensors import routes as tensor_routes
 
 _HANDLERS: dict[str, Handler] = {
     **classic_routes.HANDLERS,

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tb_debugger_plugin.cli import main
-from tb_debugger_plugin.cli.profiler_client import ProfilerServer
+from tb_debugger_plugin.cli.profile.client import ProfilerServer
 from tb_debugger_plugin.wire import profiler_pb2 as pb
 from tb_debugger_plugin.wire.traces import slowest_ops
 from tests.support.forks import PRELOADS

@@ -1,15 +1,22 @@
 import numpy as np
 
-from tb_debugger_plugin.diagnosis.explain import explain
-from tb_debugger_plugin.diagnosis.kinds import NAN
-from tb_debugger_plugin.diagnosis.provenance import Element, Occurrence, Operand, Origin, Snapshot
-from tb_debugger_plugin.diagnosis.walk import Harm, Trail
+from tb_debugger_plugin.diagnosis.nonfinite.explain import explain
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
+    Element,
+    Occurrence,
+    Operand,
+    Origin,
+    Snapshot,
+)
+from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail
 from tb_debugger_plugin.messages.events import StepEnd
 from tb_debugger_plugin.messages.graph import Op, TensorId
 
 
 def finding_on(occurrence):
-    harm = Harm(Trail([Element(occurrence, 0, None, NAN)], [], 0, False), "The loss is NaN.")
+    harm = Harm(Trail([Element(occurrence, 0, None, NAN)], [], 0, False), HarmKind.LOSS, NAN)
     return explain(harm, StepEnd(7, 0.0), [], lambda frame: "")
 
 

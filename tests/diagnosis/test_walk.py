@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
-from tb_debugger_plugin.diagnosis.evidence import sentence
-from tb_debugger_plugin.diagnosis.index_maps import Along, Pointwise, Product, Selected
-from tb_debugger_plugin.diagnosis.kinds import kinds_in
-from tb_debugger_plugin.diagnosis.lead_up import lead_up
-from tb_debugger_plugin.diagnosis.provenance import (
+from tb_debugger_plugin.diagnosis.nonfinite.evidence import sentence
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Along, Pointwise, Product, Selected
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import kinds_in
+from tb_debugger_plugin.diagnosis.nonfinite.lead_up import lead_up
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
     Layout,
     Occurrence,
     Operand,
@@ -17,7 +17,7 @@ from tb_debugger_plugin.diagnosis.provenance import (
     Snapshot,
     Write,
 )
-from tb_debugger_plugin.diagnosis.walk import trace
+from tb_debugger_plugin.diagnosis.nonfinite.walk import trace
 from tb_debugger_plugin.messages.events import StepEnd
 from tb_debugger_plugin.messages.findings import Trend
 from tb_debugger_plugin.messages.graph import Op

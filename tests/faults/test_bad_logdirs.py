@@ -10,9 +10,9 @@ import pytest
 
 from tb_debugger_plugin import load
 from tb_debugger_plugin.messages.log import Level
-from tb_debugger_plugin.probes.channel import Channel
-from tb_debugger_plugin.probes.logbook import Logbook
-from tb_debugger_plugin.probes.options import Options
+from tb_debugger_plugin.probes.attachment import Attachment
+from tb_debugger_plugin.probes.reporting.channel import Channel
+from tb_debugger_plugin.probes.support.options import Options
 from tests.faults.support import TRAINER, end, plain_losses, train
 from tests.support.live import losses
 from tests.support.toy import program_start
@@ -64,7 +64,7 @@ def test_one_warning_and_training_goes_on(runs, name):
 
 
 def test_a_warning_that_finds_the_disk_full_too_leaves_the_exit_status_alone(tmp_path):
-    code = "from tb_debugger_plugin.probes.logbook import warn; warn('no room')"
+    code = "from tb_debugger_plugin.probes.support.process import warn; warn('no room')"
     env = {**os.environ, "PYTHONUNBUFFERED": ""}
     for path in (Path("/dev/full"), tmp_path / "log"):
         with path.open("w") as log:
@@ -75,7 +75,7 @@ def test_a_warning_that_finds_the_disk_full_too_leaves_the_exit_status_alone(tmp
 def test_two_frameworks_warn_once_and_the_page_hears_of_it(hosted, tmp_path, capsys):
     (tmp_path / "file").touch()
     options = Options(tmp_path / "file", f"localhost:{hosted.port}")
-    with contextlib.closing(Logbook()):
+    with contextlib.closing(Attachment(options, frameworks=())):
         channels = [Channel(options, program_start(), lambda: None, print) for _ in range(2)]
         for channel in channels:
             channel.writer.flush()

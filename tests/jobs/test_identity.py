@@ -6,7 +6,7 @@ import pytest
 
 from tb_debugger_plugin import load
 from tb_debugger_plugin.messages.events import Job
-from tb_debugger_plugin.probes.job import launched
+from tb_debugger_plugin.probes.support.job import launched
 from tb_debugger_plugin.recording.writer import Writer
 from tests.support.toy import finding, program_start, received
 

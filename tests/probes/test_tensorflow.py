@@ -55,15 +55,18 @@ def recording(tmp_path):
 def test_what_we_rely_on_in_tensorflow(run):
     run(
         """
-        from tb_debugger_plugin.probes.tensorflow import internals, notes, tensors
+        from tb_debugger_plugin.probes.attachment import current
+        from tb_debugger_plugin.probes.tensorflow import internals, tensors
 
         with attach("logs"):
             # A tape gives an op's gradient the very attributes that the op callback got.
-            seen = []
-            internals.wrap(
-                internals.TAPE_GRADIENT_OF_OP,
-                lambda original: lambda *args: seen.append(notes.taped(args[1])) or original(*args),
-            )
+            seen, probe = [], current().probes["tensorflow"]
+
+            def look_up(original, *args):
+                seen.append(probe.eager.taped.find(args[1]))
+                return original(*args)
+
+            internals.patch(probe.patches, internals.TAPE_GRADIENT_OF_OP, look_up)
             descend(lambda w: tf.exp(2 * w))
             assert seen and all(seen)
 
@@ -80,9 +83,9 @@ def test_what_we_rely_on_in_tensorflow(run):
             concrete = compiled.get_concrete_function()
             function = concrete._inference_function
             [exp] = (op for op in concrete.graph.get_operations() if op.type == "Exp")
-            twin = internals.with_more_outputs(function, exp.outputs)
-            assert internals.is_compiled_by_xla(twin)
-            assert [float(each) for each in twin.call_flat()] == [2.0, 1.0]
+            extended = internals.with_more_outputs(function, exp.outputs)
+            assert internals.is_compiled_by_xla(extended)
+            assert [float(each) for each in extended.call_flat()] == [2.0, 1.0]
             assert len(concrete.graph.outputs) == 1
         """,
         attached=False,
@@ -310,9 +313,9 @@ def test_a_loop_that_tests_its_loss_before_it_takes_the_gradient(run, recording,
 def test_a_fault_of_the_probes_own_leaves_the_program_running(run):
     ran = run(
         """
-        from tb_debugger_plugin.probes.tensorflow import routine
+        from tb_debugger_plugin.probes.tensorflow.replay import routine
 
-        routine.TracedRoutine.losses = None
+        routine.TracedRoutine.results_of = None
         step = tf.function(lambda: descend(tf.square))
         print([float(step()) for _ in range(2)], float(descend(tf.square)))
         """,

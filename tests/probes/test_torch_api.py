@@ -181,8 +181,8 @@ def test_a_second_fault_is_found_after_the_program_recovers(run):
 
 def test_a_fault_in_the_probe_warns_once_and_the_program_runs_on(run):
     code = """
-        from tb_debugger_plugin.probes.torch.taints import Taints
-        Taints.record = None
+        from tb_debugger_plugin.probes.torch.ops.provenance import Provenance
+        Provenance.record = None
         for weight in (1, 0, 0):
             step(weight)
     """

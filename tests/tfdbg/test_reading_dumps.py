@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tb_debugger_plugin import load
-from tb_debugger_plugin.tfdbg.dump_reader import DumpReader
+from tb_debugger_plugin.tfdbg.dumps.reader import DumpReader
 from tests.support.plugin import Hosted
 from tests.support.processes import python
 from tests.support.waiting import wait_for

@@ -10,10 +10,10 @@ from tb_debugger_plugin.messages.events import StepStart
 from tb_debugger_plugin.messages.findings import Sighting
 from tb_debugger_plugin.messages.graph import Graph, Op, Output, Phase, TensorId
 from tb_debugger_plugin.recording.writer import Writer
-from tb_debugger_plugin.web.page.columns import stack
-from tb_debugger_plugin.web.page.diagram import Diagram, Edge
-from tb_debugger_plugin.web.page.graph import MAX_NODES
-from tb_debugger_plugin.web.page.outline import Outline
+from tb_debugger_plugin.web.page.ops.columns import stack
+from tb_debugger_plugin.web.page.ops.diagram import Diagram, Edge
+from tb_debugger_plugin.web.page.ops.graph import MAX_NODES
+from tb_debugger_plugin.web.page.ops.outline import Outline
 from tests.recording import samples
 from tests.support.plugin import Hosted
 from tests.support.waiting import wait_for

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,11 @@ from tb_debugger_plugin.cli.saved_model.inputs import read_inputs
 from tb_debugger_plugin.cli.saved_model.outputs import Outdir
 from tb_debugger_plugin.cli.saved_model.signatures import Signature, Slot
 from tb_debugger_plugin.diagnosis.text import printable
-from tb_debugger_plugin.probes.options import FINDING_EXIT_STATUS
-from tb_debugger_plugin.probes.tensorflow.saved_plan import needed_ops
-from tb_debugger_plugin.probes.tensorflow.saved_probe import SavedProbe
-from tb_debugger_plugin.probes.tensorflow.saved_routine import SavedRoutine
+from tb_debugger_plugin.probes.attachment import Attachment
+from tb_debugger_plugin.probes.support.options import FINDING_EXIT_STATUS
+from tb_debugger_plugin.probes.tensorflow.saved_model.plan import needed_ops
+from tb_debugger_plugin.probes.tensorflow.saved_model.probe import SavedProbe
+from tb_debugger_plugin.probes.tensorflow.saved_model.routine import SavedRoutine
 
 _MAX_CAUSE = 400
 
@@ -50,13 +51,13 @@ class _Run:
             SavedRoutine, signature.name, session, graph, self._feeds, self._fetches
         )
 
-    def go(self, probe: SavedProbe) -> None:
+    def go(self, probe: SavedProbe, on_exception: Callable[[Exception], None]) -> None:
         probe.before(self._routine, list(self._inputs.values()))
         feeds = {self._feeds[key]: array for key, array in self._inputs.items()}
         try:
             outputs = self._session.run(self._fetches, feeds)
         except (tf.errors.OpError, ValueError, TypeError) as error:
-            probe.on_exception(error)
+            on_exception(error)
             raise CommandError(f"the model failed: {_cause(error)}") from None
         # First, so that a pause on a finding cannot cost them.
         self._deliver(outputs)
@@ -91,12 +92,14 @@ def run_signature(arguments: argparse.Namespace) -> int:
         session = stack.enter_context(contextlib.closing(tf.compat.v1.Session(graph=tf.Graph())))
         run = _Run(arguments, folder, session)
         board, options = debugging.serve(stack, options) if arguments.serve else (None, options)
+        attachment = Attachment(options, frameworks=())
         # With `--on-finding exit`, the probe asks to leave.
-        with contextlib.closing(SavedProbe(options)) as probe, contextlib.suppress(SystemExit):
-            run.go(probe)
-        if probe.findings and board and os.isatty(2):
+        with contextlib.closing(attachment), contextlib.suppress(SystemExit):
+            attachment.add(probe := SavedProbe(options))
+            run.go(probe, attachment.on_exception)
+        if attachment.findings and board and os.isatty(2):
             debugging.keep_serving(board, "the run")
-    return FINDING_EXIT_STATUS if probe.findings and options.on_finding == "exit" else 0
+    return FINDING_EXIT_STATUS if attachment.findings and options.on_finding == "exit" else 0
 
 
 def _tensors(session: Any, slots: Mapping[str, Slot]) -> dict[str, Any]:

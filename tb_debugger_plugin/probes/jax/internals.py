@@ -1,6 +1,7 @@
-"""All that the probe takes from JAX's private modules, so that a new release fails in one place."""
+"""What the probe takes from JAX's private modules, but for the profiler's in `profiler.py`."""
 
 import contextlib
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -27,8 +28,8 @@ from jax._src.interpreters import ad
 from jaxlib import _jax
 
 from tb_debugger_plugin.messages.graph import Stack
-from tb_debugger_plugin.probes import frames
-from tb_debugger_plugin.probes.patches import Patches
+from tb_debugger_plugin.probes.support import frames
+from tb_debugger_plugin.probes.support.patches import Patches
 
 # JAX annotates these loosely, so they are all `Any` to us.
 _ad: Any = ad
@@ -66,6 +67,8 @@ Transform: Any = source_info_util.Transform
 ClosedJaxpr: Any = core.ClosedJaxpr
 Jaxpr: Any = core.Jaxpr
 _AS_IT_IS = contextlib.nullcontext()
+# How far out `jacrev` can be from our hook, in frames.
+_JACOBIAN_DEPTH = 6
 
 
 class _Thread(threading.local):
@@ -160,6 +163,21 @@ def is_eager() -> bool:
             return False
         trace = trace.parent_trace
     return True
+
+
+def is_for_jacobian() -> bool:
+    """Whether `jacrev` is what has called the hook that calls this."""
+    frame = sys._getframe(1)
+    for _ in range(_JACOBIAN_DEPTH):
+        if frame.f_code.co_name == "jacfun":
+            return True
+        frame = frame.f_back or frame
+    return False
+
+
+def is_pmap(jaxpr: Any) -> bool:
+    """Whether it is of the wrapper that `pmap` compiles around the program's function."""
+    return str(jaxpr.debug_info.func_filename).endswith("pmap.py")
 
 
 def concrete(thing: Any) -> Any:

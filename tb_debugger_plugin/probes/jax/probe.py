@@ -9,21 +9,28 @@ from typing import Any
 
 import jax
 
+from tb_debugger_plugin.diagnosis import heuristics
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import MemoryBudget
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Stack
-from tb_debugger_plugin.probes import frames
-from tb_debugger_plugin.probes.jax import internals, job, ports, shards
-from tb_debugger_plugin.probes.jax.derivatives import Derivatives
-from tb_debugger_plugin.probes.jax.dispatch import Dispatch, Heard
-from tb_debugger_plugin.probes.jax.models import follow_models
-from tb_debugger_plugin.probes.jax.pmaps import follow_pmaps
-from tb_debugger_plugin.probes.jax.routine import JaxRoutine
+from tb_debugger_plugin.probes.jax import internals
+from tb_debugger_plugin.probes.jax.distributed import job, shards
+from tb_debugger_plugin.probes.jax.distributed.pmaps import follow_pmaps
+from tb_debugger_plugin.probes.jax.hooks.derivatives import Derivatives
+from tb_debugger_plugin.probes.jax.hooks.dispatch import Dispatch, WatchedCall
+from tb_debugger_plugin.probes.jax.hooks.models import Models
+from tb_debugger_plugin.probes.jax.jaxpr import ports
+from tb_debugger_plugin.probes.jax.replay.routine import JaxRoutine
+from tb_debugger_plugin.probes.jax.replay.single_rank_replay import FIRST_CALL_BYTES
 from tb_debugger_plugin.probes.jax.tensors import JaxTensors, has_room_for, is_float_dtype
-from tb_debugger_plugin.probes.logbook import warn
-from tb_debugger_plugin.probes.options import Options
-from tb_debugger_plugin.probes.patches import Patches
-from tb_debugger_plugin.probes.replay.framework import Port, Role
+from tb_debugger_plugin.probes.replay.framework import Port
 from tb_debugger_plugin.probes.replay.probe import ReplayProbe
 from tb_debugger_plugin.probes.replay.windows import Call
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.support import frames
+from tb_debugger_plugin.probes.support.imports import when_imported
+from tb_debugger_plugin.probes.support.options import Options
+from tb_debugger_plugin.probes.support.process import warn
 
 _MAX_WATCHED = 1024
 # What may differ between the calls of one jaxpr.
@@ -39,45 +46,44 @@ _OPTIONS = (
 )
 
 
-def start(options: Options, trace: bool) -> "JaxProbe":
+def create(options: Options) -> "JaxProbe":
     return JaxProbe(options)
 
 
 class JaxProbe(ReplayProbe):
-    """The listener of `Dispatch`, `Derivatives` and `follow_models`."""
+    """It takes the events of `Dispatch`, `Derivatives` and `Models`."""
 
     def __init__(self, options: Options) -> None:
         self._jax_tensors = JaxTensors()
-        super().__init__(options, "jax", self._jax_tensors)
-        self.engine.reporter.find_group = job.find_group
+        super().__init__(Reporter(options, "jax", read_only=True), self._jax_tensors)
+        self.reporter.find_group = job.find_group
+        self.models = Models(self, self.patches)
+        self.trainer: ports.Trainer = lambda arguments, results, trains: None
+        self._first_calls = MemoryBudget(FIRST_CALL_BYTES)
         self._routines = weakref.WeakKeyDictionary[Any, dict[Any, JaxRoutine]]()
         # Compiled code fills it, from a thread of JAX's.
         self._watched: deque[tuple[Any, str, Stack]] = deque(maxlen=_MAX_WATCHED)
         self._watches_compiled = self._has_warned_of_watch = False
         self._is_in_forward = False
         self._parameters: list[Port] = []
-        self._patches = Patches()
-        try:
-            Dispatch(self, self._patches)
-            self._derivatives = Derivatives(self, self._patches)
-            follow_models(self, self._patches)
-            follow_pmaps(self._patches)
-        except BaseException:
-            self._patches.remove()
-            raise
+
+    def install(self, trace: bool) -> None:
+        Dispatch(self, self.patches)
+        self._derivatives = Derivatives(self, self.patches)
+        follow_flax = functools.partial(self.models.follow, "flax.linen", "Module", ["apply"])
+        self.patches.on_removal(when_imported("flax.linen", follow_flax))
+        follow_pmaps(self.patches)
 
     def may_train(self) -> bool:
-        return self._derivatives.has_differentiated or "optax" in sys.modules or super().may_train()
+        has_optimizers = heuristics.has_optimizers(sys.modules)
+        return self._derivatives.has_differentiated or has_optimizers or super().may_train()
 
     @functools.cached_property
     def _is_in_job(self) -> bool:
         """It starts the back end, so only a call of the program's may ask."""
         return bool(jax.process_count() > 1)
 
-    def unhook(self) -> None:
-        self._patches.remove()
-
-    def aside(self) -> Any:
+    def _aside(self) -> Any:
         return internals.on_our_own()
 
     def takes(self, tensor: Any) -> bool:
@@ -92,7 +98,7 @@ class JaxProbe(ReplayProbe):
             if not self._has_warned_of_watch:
                 self._has_warned_of_watch = True
                 warn(f"watch({name!r}) does nothing in a jitted function of a job.")
-        elif not self.is_off:
+        elif not self.boundary.is_off:
             self._watches_compiled = True
             note = functools.partial(self._note_watched, name, frames.stack(sys._getframe()))
             jax.debug.callback(note, tensor)
@@ -104,16 +110,15 @@ class JaxProbe(ReplayProbe):
 
     def before_call(
         self, arguments: Sequence[Any], params: dict[str, Any], is_fixed: bool
-    ) -> Heard | None:
-        # Until the program trains, any thread may turn out to be the one that does.
-        if self.is_off or self.is_busy or (self.engine.steps.trains and not self.is_heeded()):
+    ) -> WatchedCall | None:
+        if not (self.is_watching() or self.may_change_thread()):
             return None
         source = internals.source_now()
         routine = self.run(self._routine, arguments, params, source, is_fixed)
-        if routine is None or not self.is_heeded(routine.trains):
+        if routine is None or not self.is_watching(routine.trains):
             return None
         call = self.run(self._before_call, routine, arguments, source)
-        return Heard(call, routine.twin or params) if call else None
+        return WatchedCall(call, routine.with_losses or params) if call else None
 
     def _routine(
         self, arguments: Sequence[Any], params: dict[str, Any], source: Any, is_fixed: bool
@@ -126,11 +131,12 @@ class JaxProbe(ReplayProbe):
             arrays = (each for each in arguments if self.tensors.is_tensor(each))
             device = self.tensors.describe(max(arrays, key=_spread, default=0)).device
             is_shared = is_given_global or (self._is_in_job and shards.spans_processes(params))
-            routine = JaxRoutine(params, self._jax_tensors, device, source, is_shared)
+            details = self._jax_tensors, device, source, is_shared, self.trainer
+            routine = JaxRoutine(params, *details)
             if routine.unreturned_losses and not is_fixed:
-                twin = internals.with_more_results(params, routine.unreturned_losses)
-                routine = JaxRoutine(twin, self._jax_tensors, device, source, is_shared)
-                routine.twin = twin
+                with_losses = internals.with_more_results(params, routine.unreturned_losses)
+                routine = JaxRoutine(with_losses, *details)
+                routine.with_losses = with_losses
             known[key] = routine
         return known[key]
 
@@ -141,9 +147,14 @@ class JaxProbe(ReplayProbe):
             # The call is about to raise, and must do so in its own words.
             return None
         consumed = [i for i in routine.donated if i not in routine.passed_on]
-        if routine.solo and routine.trains:
-            routine.solo.remember(arguments)
-        if routine.solo and routine.trains and not routine.solo.fits and self.engine.steps.number:
+        if routine.single_rank and routine.trains:
+            routine.single_rank.remember(arguments, self._first_calls)
+        if (
+            routine.single_rank
+            and routine.trains
+            and not routine.single_rank.fits
+            and self.steps.number
+        ):
             # No replay will need the state. To wait for its check is cheaper than to copy it.
             self.engine.calls.settle()
             consumed = [i for i in consumed if routine.arguments[i].role is Role.BATCH]
@@ -176,7 +187,7 @@ class JaxProbe(ReplayProbe):
     # Eager steps
 
     def enter_model(self) -> bool:
-        if self.engine.is_inside or not self.is_heeded():
+        if self.engine.in_eager_step or not self.is_watching():
             return False
         self.run(self.engine.eager.begin, False)
         return True
@@ -186,7 +197,7 @@ class JaxProbe(ReplayProbe):
         self.run(self.engine.eager.note_output, list(filter(self.tensors.is_tensor, arrays)))
 
     def enter_gradient(self, parameters: Any) -> bool:
-        if self._is_in_forward or not self.is_heeded(trains=True):
+        if self._is_in_forward or not self.is_watching(trains=True):
             return False
         self.run(self._begin_step, parameters)
         self._is_in_forward = True
@@ -208,7 +219,7 @@ class JaxProbe(ReplayProbe):
     def leave_gradient(self, gradients: Any) -> None:
         if self._is_in_forward:
             # It had no loss.
-            self.engine.steps.retract()
+            self.steps.retract()
         self._is_in_forward = False
         self.run(lambda: self.engine.eager.note_gradients(self._named(jax.tree.leaves(gradients))))
 

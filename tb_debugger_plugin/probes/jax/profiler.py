@@ -8,8 +8,8 @@ from typing import Any
 import jax
 from jax._src import lib, profiler, xla_bridge
 
-from tb_debugger_plugin.probes.patches import Patches
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError, preceded_by
+from tb_debugger_plugin.probes.support.patches import Patches
 
 _native: Any = lib._profiler
 

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tb_debugger_plugin.diagnosis.kinds import BY_PRIORITY, kinds_of
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import BY_PRIORITY, kinds_of
 from tb_debugger_plugin.messages.profiles import OWN_WORK
-from tb_debugger_plugin.probes.jax import internals, shards
+from tb_debugger_plugin.probes.jax import internals
+from tb_debugger_plugin.probes.jax.distributed import shards
 from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tracked
 from tb_debugger_plugin.tensors.decode import Array, is_float, numpy_dtype
 from tb_debugger_plugin.tensors.health import Health, combine, health_of, real_numbers

@@ -1,1 +1,1 @@
-"""What the probes know of Keras 3, whatever its back end."""
+"""Keras 3. It runs on top of a framework's probe: `on_NAME.follow(probe)` adds it to that one."""

@@ -1,15 +1,21 @@
-"""The parts of Keras's private interface that the PyTorch probe uses."""
+"""The parts of Keras's private interface that we use."""
 
 import importlib
+import sys
 from typing import Any
 
-# It is imported only on the PyTorch back end, and after all else that is named here.
+# Each is imported only on its own back end. PyTorch's comes after all else that `find` names.
 TORCH_TRAINER = "keras.src.backend.torch.trainer"
+TENSORFLOW_TRAINER = "keras.src.backend.tensorflow.trainer"
+JAX_TRAINER = "keras.src.backend.jax.trainer"
+LAYER = "keras.src.layers.layer"
+MODEL = "keras.src.models.model"
+# What the functions that it compiles on TensorFlow are called.
+TENSORFLOW_STEPS = ("one_step_on_data", "multi_step_on")
 # The method that gives a trainer's loss for one batch.
 COMPUTE_LOSS = "_compute_loss"
 
 _MODULES = {
-    "Trainer": TORCH_TRAINER,
     "TorchLayer": "keras.src.backend.torch.layer",
     "BaseOptimizer": "keras.src.optimizers.base_optimizer",
     "LossScaleOptimizer": "keras.src.optimizers.loss_scale_optimizer",
@@ -19,9 +25,19 @@ _MODULES = {
 
 
 def find(name: str) -> Any:
-    module = importlib.import_module(_MODULES[name])
-    # Earlier releases call the trainer after its back end.
-    return getattr(module, name, None) or getattr(module, f"Torch{name}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def trainer_in(module: str, back_end: str) -> Any:
+    """Earlier releases call it after its back end."""
+    found = sys.modules[module]
+    return getattr(found, "Trainer", None) or getattr(found, f"{back_end}Trainer")
+
+
+def back_end() -> str | None:
+    """It works while Keras is half imported, as when it is what imports the framework."""
+    settings = sys.modules.get("keras.src.backend.config")
+    return str(settings.backend()) if settings else None
 
 
 def stored_tensor(variable: Any) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tb_debugger_plugin.diagnosis.roles import Role
+
 
 def is_model(layer: Any) -> bool:
     return hasattr(layer, "train_step")
@@ -15,12 +17,12 @@ def scope_of(layer: Any, outer: str | None) -> str:
     return f"{outer or ''}/{layer.name}".lstrip("/")
 
 
-def variables_of(layer: Any) -> Iterator[tuple[str, Any]]:
-    """Each with its kind. Seeds and metrics are "other": a metric may well be NaN."""
+def variables_of(layer: Any) -> Iterator[tuple[Role, Any]]:
+    """Seeds and metrics are no state to check: a metric may well be NaN."""
     weights = layer.weights
     for variable in weights:
-        yield "parameter" if variable.trainable else "buffer", variable
+        yield Role.PARAMETER if variable.trainable else Role.BUFFER, variable
     known = set(map(id, weights))
     for variable in (*layer.variables, *layer.metrics_variables):
         if id(variable) not in known:
-            yield "other", variable
+            yield Role.OTHER, variable

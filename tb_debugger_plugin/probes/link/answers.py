@@ -5,8 +5,8 @@ import dataclasses
 from tb_debugger_plugin.messages.log import Level
 from tb_debugger_plugin.probes.link.batches import BATCH_BYTES, Part
 from tb_debugger_plugin.probes.link.outbox import sendable
-from tb_debugger_plugin.probes.logbook import note
-from tb_debugger_plugin.probes.paused import PausedProgram
+from tb_debugger_plugin.probes.support.paused import PausedProgram
+from tb_debugger_plugin.probes.support.process import note
 from tb_debugger_plugin.tensors.slices import parse_slices
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.text import pack_text

@@ -15,7 +15,7 @@ from tb_debugger_plugin.messages.stream import Message
 from tb_debugger_plugin.probes.link.answers import answer
 from tb_debugger_plugin.probes.link.batches import Part, batches
 from tb_debugger_plugin.probes.link.outbox import Outbox
-from tb_debugger_plugin.probes.paused import PausedProgram
+from tb_debugger_plugin.probes.support.paused import PausedProgram
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.codec import encode
 from tb_debugger_plugin.wire.link import (

@@ -14,10 +14,11 @@ from tb_debugger_plugin.messages.events import ProgramStart, Value
 from tb_debugger_plugin.messages.log import Level
 from tb_debugger_plugin.messages.profiles import News, Order
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.probes.job import speaker
 from tb_debugger_plugin.probes.link.outbox import Outbox, sendable
-from tb_debugger_plugin.probes.logbook import note, say
-from tb_debugger_plugin.probes.paused import PausedProgram
+from tb_debugger_plugin.probes.support.error_boundary import tolerating
+from tb_debugger_plugin.probes.support.paused import PausedProgram
+from tb_debugger_plugin.probes.support.process import note, speaker
+from tb_debugger_plugin.probes.support.terminal import say
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.codec import encode
 from tb_debugger_plugin.wire.link import batch_seconds, pack_stop
@@ -190,7 +191,7 @@ class Link:
     def _publish(self, settings: Settings) -> None:
         self.settings = settings
         # A fault in the probe must not end the link, which may have a pause to release.
-        with contextlib.suppress(Exception):
+        with tolerating():
             self._on_settings()
 
     def _warn(self, what: str) -> None:

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from tb_debugger_plugin.messages.profiles import OpTime, format_slowest
-from tb_debugger_plugin.probes.failures import describe
-from tb_debugger_plugin.probes.logbook import note, warn
+from tb_debugger_plugin.phrases import describe_error
 from tb_debugger_plugin.probes.profiling.frameworks import choose, profiler_of
 from tb_debugger_plugin.probes.profiling.session import Session
+from tb_debugger_plugin.probes.support.process import note, process, warn
 
 _NO_SUCH_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
@@ -30,14 +30,14 @@ class Profile:
 
     def __exit__(self, *_: object) -> None:
         session, self._session = self._session, None
-        if session is None or session is not Session.current:
+        if session is None or session is not process.profiler:
             return
         try:
             self.files, self.ops = session.stop()
             note("profile", f"Profiled a block with per-op checks off, into {self.files[0]}")
         except Exception as error:
             # The block's work is done, and is worth more than its trace.
-            warn(f"the profile is lost ({describe(error)}). The program runs on.")
+            warn(f"the profile is lost ({describe_error(error)}). The program runs on.")
 
     def __str__(self) -> str:
         return format_slowest(self.ops) if self.files else "No trace has been written."

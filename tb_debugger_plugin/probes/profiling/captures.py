@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tb_debugger_plugin.diagnosis.provenance import Origin
-from tb_debugger_plugin.diagnosis.walk import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
 from tb_debugger_plugin.messages.log import Level
 from tb_debugger_plugin.messages.profiles import (
     MAX_LISTED_OPS,
@@ -20,13 +20,12 @@ from tb_debugger_plugin.messages.profiles import (
     StartCapture,
     TraceFile,
 )
-from tb_debugger_plugin.phrases import counted
-from tb_debugger_plugin.probes import failures
-from tb_debugger_plugin.probes.graph_switch import GraphSwitch
-from tb_debugger_plugin.probes.logbook import note
+from tb_debugger_plugin.phrases import counted, describe_error
 from tb_debugger_plugin.probes.profiling import memory
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError
 from tb_debugger_plugin.probes.profiling.session import Session
+from tb_debugger_plugin.probes.support.error_boundary import tolerate
+from tb_debugger_plugin.probes.support.process import note, process
 
 # The profilers hold every event in memory, and take several times as much to write them out.
 MAX_SECONDS = 60
@@ -53,7 +52,7 @@ class Captures:
         self._orders: list[StartCapture] = []
         self._stopped = False
         # Why no step will begin again.
-        self._closed = ""
+        self._closed: str | None = None
         self._running: tuple[Session, StartCapture] | None = None
         self._capture = Capture("", Stage.DONE, 0)
         self._last_step = 0
@@ -61,7 +60,7 @@ class Captures:
         self._memory = 0
         # The latest step in or just after any profile, the program's own included.
         self._unchecked_step = -1
-        self._sessions = Session.stopped
+        self._sessions = process.profiles_ended
 
     @property
     def outruns_goal(self) -> bool:
@@ -71,17 +70,17 @@ class Captures:
 
     def listen(self) -> None:
         """A link has been made."""
-        if self._tell_switch not in GraphSwitch.listeners:
-            GraphSwitch.listeners.append(self._tell_switch)
+        if self._tell_switch not in process.on_graph_switch:
+            process.on_graph_switch.append(self._tell_switch)
         self._tell_switch()
 
     def obey(self, order: Order) -> None:
         if isinstance(order, CollectGraphs):
-            GraphSwitch.throw(order.on)
+            process.set_graph_switch(order.on)
         elif isinstance(order, StartCapture):
             self._stopped = False
             self._orders[:] = [order]
-            if self._closed:
+            if self._closed is not None:
                 self._call_off(self._closed)
         elif not self._call_off(_STOPPED):
             self._stopped = True
@@ -108,7 +107,7 @@ class Captures:
 
     def begin_step(self, step: int) -> None:
         if self._is_unchecked():
-            self._unchecked_step, self._sessions = step, Session.stopped
+            self._unchecked_step, self._sessions = step, process.profiles_ended
         if not self._orders or self._running or (order := self._pop()) is None:
             return
         self._capture = Capture(order.id, Stage.RUNNING, order.steps, first_step=step)
@@ -125,22 +124,22 @@ class Captures:
 
     def caveats(self, harm: Harm, step: int) -> list[str]:
         """For a finding whose trail begins with a value that nobody saw being made."""
-        is_outside = harm.trail.chain[0].occurrence.origin in _OUTSIDE
+        is_outside = harm.trail.culprit.origin in _OUTSIDE
         is_near = self._is_unchecked() or step <= self._unchecked_step
         return [_UNCHECKED] if is_outside and is_near else []
 
     def close(self, why: str) -> None:
         self._closed = why
         with contextlib.suppress(ValueError):
-            GraphSwitch.listeners.remove(self._tell_switch)
+            process.on_graph_switch.remove(self._tell_switch)
         self.interrupt(why)
         self._call_off(why)
 
     def _is_unchecked(self) -> bool:
-        return Session.current is not None or Session.stopped != self._sessions
+        return process.profiler is not None or process.profiles_ended != self._sessions
 
     def _tell_switch(self) -> None:
-        self._tell(CollectGraphs(GraphSwitch.is_on))
+        self._tell(CollectGraphs(process.collects_graphs))
 
     def _give_way(self) -> None:
         self.interrupt(_GAVE_WAY)
@@ -160,7 +159,7 @@ class Captures:
 
     def _finish(self, why: str) -> None:
         running, self._running = self._running, None
-        if running is None or running[0] is not Session.current:
+        if running is None or running[0] is not process.profiler:
             return
         with self._failing():
             files, ops = running[0].stop()
@@ -184,12 +183,12 @@ class Captures:
             yield
         except BaseException as error:
             is_busy = isinstance(error, BusyError)
-            why = _BUSY if is_busy else f"The profiler failed: {failures.describe(error)}"
+            why = _BUSY if is_busy else f"The profiler failed: {describe_error(error)}"
             note("profile", why, Level.WARNING)
             self._tell(replace(self._capture, stage=Stage.FAILED, note=why))
             if not isinstance(error, Exception):
                 raise
-            failures.raise_if_interruption(error)
+            tolerate(error)
 
 
 def _read(files: list[Path]) -> Iterator[TraceFile]:

@@ -7,10 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol, cast
 
-from tb_debugger_plugin.probes.lead import Lead
-from tb_debugger_plugin.probes.patches import Patches
-
-FRAMEWORKS = ("torch", "jax", "tensorflow")
+from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.support.process import FRAMEWORKS, process
 
 
 class BusyError(RuntimeError):
@@ -56,7 +54,7 @@ def choose(given: str | None, caller: Mapping[str, Any]) -> list[str]:
         if given not in FRAMEWORKS:
             raise ValueError(f"the framework {given!r} is none of {', '.join(FRAMEWORKS)}")
         return [given]
-    reporters = Lead.current.reporters if Lead.current else []
+    reporters = process.primary.reporters if process.primary else []
     if training := [each.framework for each in reporters if each.trains]:
         return training
     imported = [name for name in FRAMEWORKS if sys.modules.get(name)]

@@ -7,23 +7,18 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import cast
 
 from tb_debugger_plugin.messages.profiles import OpTime
-from tb_debugger_plugin.probes.patches import Patches
 from tb_debugger_plugin.probes.profiling import memory
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError, profiler_of
+from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.support.process import process
 from tb_debugger_plugin.wire.traces import XPLANE, new_run_folder, slowest_ops
 
 
 class Session:
-    """Any thread may stop it. A process has at most one, `Session.current`."""
-
-    current: ClassVar["Session | None"] = None
-    # How many have stopped.
-    stopped: ClassVar[int] = 0
-    # Each is called after one has started or stopped.
-    listeners: ClassVar[list[Callable[[], None]]] = []
+    """Any thread may stop it. A process has at most one, `process.profiler`."""
 
     def __init__(
         self, logdir: Path, frameworks: Sequence[str], give_way: Callable[[], None], is_own: bool
@@ -33,9 +28,9 @@ class Session:
         One that `is_own` is the program's, and any other gives way to it.
         """
         self._logdir, self._give_way, self._is_own = logdir, give_way, is_own
-        if Session.current and is_own and not Session.current._is_own:
-            Session.current._give_way()
-        if Session.current:
+        if (other := _running()) and is_own and not other._is_own:
+            other._give_way()
+        if process.profiler:
             raise BusyError
         self._patches = Patches()
         self._stops: dict[str, Callable[[Path], None]] = {}
@@ -52,7 +47,7 @@ class Session:
                 self._stop_all(Path(folder))
             raise
         self.seconds, self._started = 0.0, time.monotonic()
-        _announce(self)
+        process.set_profiler(self)
 
     def stop(self) -> tuple[list[Path], list[OpTime]]:
         """Its files, and their ops from the slowest down."""
@@ -65,7 +60,7 @@ class Session:
                 traces = [each for each in traces if each[1]] or traces[:1]
                 files = [file for written, _ in traces for file in self._keep(written)]
         finally:
-            _announce(None)
+            process.set_profiler(None)
         memory.give_back()
         return files, sorted((op for _, ops in traces for op in ops), key=lambda op: -op.seconds)
 
@@ -88,16 +83,13 @@ def _read(folder: Path) -> tuple[list[Path], list[OpTime]]:
     return files, slowest_ops(files)
 
 
-def _announce(session: Session | None) -> None:
-    Session.current = session
-    Session.stopped += session is None
-    for listener in list(Session.listeners):
-        listener()
+def _running() -> Session | None:
+    return cast("Session | None", process.profiler)
 
 
 def _leave_child() -> None:
-    if session := Session.current:
-        Session.current = None
+    if session := _running():
+        process.profiler = None
         session._patches.remove()
         for profiler in map(profiler_of, session._stops):
             if hasattr(profiler, "leave_child"):

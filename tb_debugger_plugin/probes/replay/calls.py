@@ -1,28 +1,23 @@
 """Follows the calls of compiled functions, and keeps what their checks and replays will need."""
 
-import contextlib
 import time
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, StepKey
-from tb_debugger_plugin.probes import failures
-from tb_debugger_plugin.probes.graph_switch import GraphSwitch
-from tb_debugger_plugin.probes.logbook import note, warn
-from tb_debugger_plugin.probes.profiling.session import Session
-from tb_debugger_plugin.probes.replay.course import Course
 from tb_debugger_plugin.probes.replay.framework import (
-    NotReplayableError,
     Place,
-    Role,
     Routine,
-    Tracked,
+    why_not_replayed,
 )
-from tb_debugger_plugin.probes.replay.inspector import NobodyLooks
+from tb_debugger_plugin.probes.replay.run_state import RunState
 from tb_debugger_plugin.probes.replay.tracker import ByIdentity
-from tb_debugger_plugin.probes.replay.windows import Call, Link, Profile, Window
-from tb_debugger_plugin.probes.step_keys import SETUP
+from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, RoutineInfo, Window
+from tb_debugger_plugin.probes.steps import SETUP
+from tb_debugger_plugin.probes.support.error_boundary import tolerate
+from tb_debugger_plugin.probes.support.process import note, process, warn
 
 # So that a short run has a full lead-up, its first checkpoints may take this long in all.
 _FREE_SECONDS = 0.05
@@ -33,13 +28,13 @@ _PATIENCE = 64
 
 
 class Calls:
-    def __init__(self, course: Course) -> None:
-        self._course = course
-        self._checks, self._tracker, self._tensors = course.checks, course.tracker, course.tensors
-        self._profiles = weakref.WeakKeyDictionary[Routine, Profile]()
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._checks, self._tracker, self._tensors = run.checks, run.tracker, run.tensors
+        self._infos = weakref.WeakKeyDictionary[Routine, RoutineInfo]()
         self._window: Window | None = None
         # Results of checked windows, to learn which of them are state.
-        self._made = ByIdentity[tuple[Profile, int]]()
+        self._made = ByIdentity[tuple[RoutineInfo, int]]()
         # The call that has not returned: one that trains, or any other.
         self._training: Call | None = None
         self._running: Call | None = None
@@ -68,27 +63,27 @@ class Calls:
         If it is an op of an eager step, `stem` begins its name and `context` goes into its `Place`.
         If its outermost loop is over steps, `length` is their number.
         """
-        course, steps = self._course, self._course.steps
+        run, steps = self._run, self._run.steps
         if self._training or (self._window and self._window.is_old and not routine.trains):
             self._training = None
             self.close_window()
         self._drain()
-        if routine not in self._profiles:
-            self._profiles[routine] = Profile(routine)
-        is_update = not course.is_inside and course.is_update(arguments)
-        is_step = not course.is_inside and (routine.trains or (routine.is_own and not is_update))
-        place = None if is_step else Place(steps.name(stem), context, is_update)
-        call = Call(routine, self._profiles[routine], steps.number, steps.key, place)
+        if routine not in self._infos:
+            self._infos[routine] = RoutineInfo(routine)
+        is_update = not run.in_eager_step and run.is_update(arguments)
+        is_step = not run.in_eager_step and (routine.trains or (routine.is_own and not is_update))
+        place = None if is_step else Place(run.name(stem), context, is_update)
+        call = Call(routine, self._infos[routine], steps.number, steps.key, place)
         if place is None:
             self._start(call, arguments, length)
-        elif course.graphs.is_gathering:
-            course.graphs.add_call(routine, arguments, place)
-        if steps.key is not SETUP and course.reporter.wants_ops(call.step):
+        elif run.graphs.is_gathering:
+            run.graphs.add_call(routine, arguments, place)
+        if steps.key is not SETUP and run.reporter.wants_ops(call.step):
             self._inspect(call, arguments)
         if routine.trains and is_step:
             self._keep_for_window(call, arguments)
             self._training = call
-        elif self._checks.is_armed and call.profile.checked and not (place and Session.current):
+        elif run.alarm.is_armed and call.info.checked and not (place and process.profiler):
             self._keep(call, arguments)
             self._running = call
         if consumed:
@@ -97,21 +92,21 @@ class Calls:
         return call
 
     def after(self, call: Call, arguments: Sequence[Any], results: Sequence[Any]) -> None:
-        course, place = self._course, call.place
+        run, place = self._run, call.place
         is_kept, self._running = self._running is call, None
         if self._training is call:
             self._training = None
             self._end_step(call, arguments, results)
         elif place and place.is_update:
-            course.mark_updates(results)
-        if place and course.graphs.is_gathering:
-            course.graphs.produce(results, call.routine.result_sources(place))
-        if is_kept and self._checks.is_armed:
-            call.results = {i: self._tracker.keep(results[i]) for i in call.profile.checked}
+            run.mark_updates(results)
+        if place and run.graphs.is_gathering:
+            run.graphs.produce(results, call.routine.result_sources(place))
+        if is_kept and run.alarm.is_armed:
+            call.results = {i: self._tracker.keep(results[i]) for i in call.info.checked}
             if place is None:
                 self._note_made(call, results)
             self._has_other_checks = True
-            is_output = place is None and not course.steps.trains
+            is_output = place is None and not run.steps.trains
             self._checks.add_call(call, is_output, lambda: self._window)
         self._drain()
 
@@ -126,9 +121,9 @@ class Calls:
             self._window.calls.append(training)
             training.has_raised = True
             with self._checks.reporting():
-                self._checks.judge.look_into(self._window, training)
+                self._checks.replayer.look_into(self._window, training)
         elif running:
-            self._checks.judge.look_into_one(running)
+            self._checks.replayer.look_into_one(running)
 
     def forget(self, tensors: Sequence[Any]) -> None:
         """The program has written to these between calls."""
@@ -149,7 +144,7 @@ class Calls:
 
     def settle_for_pause(self) -> None:
         """Whoever pauses the coming step should first be told of all that came before it."""
-        if self._course.reporter.may_pause(self._course.steps.count):
+        if self._run.reporter.may_pause(self._run.steps.count):
             self.settle()
 
     def close_window(self) -> None:
@@ -168,30 +163,30 @@ class Calls:
             self._checks.drain()
 
     def _start(self, call: Call, arguments: Sequence[Any], length: int) -> None:
-        course, routine, profile = self._course, call.routine, call.profile
-        course.reporter.captures.end_step(course.steps.count)
+        run, routine, info = self._run, call.routine, call.info
+        run.reporter.captures.end_step(run.steps.count)
         self.settle_for_pause()
         if routine.trains:
-            course.hold(zip(profile.arguments, arguments, strict=True))
-        course.begin(routine.key, routine.trains, length)
-        call.step, call.key, call.length = course.steps.number, course.steps.key, length
-        if (slot := profile.scale_in) is not None and (profile.is_new or profile.scale_out is None):
-            self._checks.scaler.see(profile.arguments[slot], arguments[slot], call.step - 1)
-        if profile.is_new:
-            profile.is_new = False
+            run.inspector.hold(zip(info.arguments, arguments, strict=True))
+        run.begin(routine.key, routine.trains, length)
+        call.step, call.key, call.length = run.steps.number, run.steps.key, length
+        if (slot := info.scale_in) is not None and (info.is_new or info.scale_out is None):
+            self._checks.scaler.see(info.arguments[slot], arguments[slot], call.step - 1)
+        if info.is_new:
+            info.is_new = False
             self._note_new(call, arguments)
-        if GraphSwitch.is_on:
+        if process.collects_graphs:
             self._add_graph(call, arguments)
-        course.reporter.start_step(call.step, call.key, course.inspector)
-        course.reporter.captures.begin_step(call.step)
+        run.reporter.start_step(call.step, call.key, run.inspector)
+        run.reporter.captures.begin_step(call.step)
 
     def _add_graph(self, call: Call, arguments: Sequence[Any]) -> None:
-        if not call.profile.has_graph:
-            call.profile.has_graph = True
-            self._course.graphs.add_step(call.routine, self._port_ops(call, arguments))
+        if not call.info.has_graph:
+            call.info.has_graph = True
+            self._run.graphs.add_step(call.routine, self._port_ops(call, arguments))
 
     def _note_new(self, call: Call, arguments: Sequence[Any]) -> None:
-        ports = call.profile.arguments
+        ports = call.info.arguments
         batch = [
             each for port, each in zip(ports, arguments, strict=True) if port.role is Role.BATCH
         ]
@@ -203,31 +198,25 @@ class Calls:
 
     def _port_ops(self, call: Call, arguments: Sequence[Any]) -> list[Op]:
         stack = call.routine.frames_at(None)
-        pairs = zip(call.profile.arguments, arguments, strict=True)
-        return [self._course.graphs.port_op(port, tensor, stack) for port, tensor in pairs]
+        pairs = zip(call.info.arguments, arguments, strict=True)
+        return [self._run.graphs.port_op(port, tensor, stack) for port, tensor in pairs]
 
     def _inspect(self, call: Call, arguments: Sequence[Any]) -> None:
         """Replay the call before it runs, for the user's gates, conditions and steps."""
-        inspector, graphs = self._course.inspector, self._course.graphs
+        inspector, graphs = self._run.inspector, self._run.graphs
         try:
             if call.place is None:
                 self._add_graph(call, arguments)
                 for op, tensor in zip(self._port_ops(call, arguments), arguments, strict=True):
-                    inspector.show(op, {}, [tensor])
+                    inspector.show(op, [], [tensor])
             elif not graphs.is_gathering:
                 graphs.add_call(call.routine, arguments, call.place)
-            inspector.is_replaying = True
-            with contextlib.suppress(NobodyLooks):
-                call.routine.replay([Tracked(each) for each in arguments], inspector, call.place)
+            inspector.replay(call.routine, arguments, call.place)
         except Exception as error:
-            failures.raise_if_interruption(error)
-            if call.routine.key not in self._failed_replays:
-                self._failed_replays.add(call.routine.key)
-                is_known = isinstance(error, NotReplayableError)
-                why = error if is_known else f"it raised {failures.describe(error)}"
-                warn(f"{call.routine.key.targets} cannot be stepped through: {why}.")
-        finally:
-            inspector.is_replaying = False
+            tolerate(error)
+            if (key := call.routine.key) not in self._failed_replays:
+                self._failed_replays.add(key)
+                warn(f"{key.targets} cannot be stepped through: {why_not_replayed(error)}.")
 
     def _keep(self, call: Call, arguments: Sequence[Any]) -> None:
         kept = [self._tracker.keep(each) for each in arguments]
@@ -236,58 +225,58 @@ class Calls:
             made = None if call.place else self._made.get(tensor)
             if self._window and (link := self._window.link(tensor)):
                 call.unchecked.append((link, tracked))
-            elif made and made[0] is call.profile:
-                call.profile.feeds(made[1], call.profile, slot)
+            elif made and made[0] is call.info:
+                call.info.feeds(made[1], call.info, slot)
 
     def _keep_for_window(self, call: Call, arguments: Sequence[Any]) -> None:
         window = self._window = self._window or Window()
-        profile, kept = call.profile, call.arguments
+        info, kept = call.info, call.arguments
         for slot, link in enumerate(window.links(arguments)):
             if link:
-                if link.slot not in link.call.profile.fed:
-                    link.call.profile.feeds(link.slot, profile, slot)
+                if link.slot not in link.call.info.fed:
+                    link.call.info.feeds(link.slot, info, slot)
                 kept.append(link)
                 continue
             tensor = arguments[slot]
             tracked = self._tracker.keep(tensor)
             kept.append(tracked)
             if made := self._made.get(tensor):
-                made[0].feeds(made[1], profile, slot)
+                made[0].feeds(made[1], info, slot)
             elif window.is_new_to_it(tracked) and window.calls:
                 window.batch_bytes += self._tensors.size(tensor)
 
     def _end_step(self, call: Call, arguments: Sequence[Any], results: Sequence[Any]) -> None:
-        window, profile = self._window or Window(), call.profile
+        window, info = self._window or Window(), call.info
         window.add(call, results)
         losses = call.routine.losses(arguments, results, self._tracker.keep)
         call.has_losses = losses is not None
-        if (slot := profile.scale_out) is not None:
+        if (slot := info.scale_out) is not None:
             last = call.step + call.length - 1
             self._checks.scaler.see(call.routine.results[slot], results[slot], last)
-        self._course.hold(call.state(results))
-        self._course.mark_updates(results[slot] for slot in profile.gradients)
-        is_shared, is_first = call.routine.is_shared, profile.checkpoint_seconds is None
-        self._patience = _PATIENCE if is_shared and is_first and not profile.state else 0
-        if profile.checkpoint_seconds is None:
-            checked = [results[slot] for slot in profile.checked]
-            profile.checkpoint_seconds = self._tensors.seconds_to_keep(checked, call.consumes)
-        self._free_seconds -= profile.checkpoint_seconds
-        is_free = self._free_seconds > 0 and not Session.current
+        self._run.inspector.hold(call.state(results))
+        self._run.mark_updates(results[slot] for slot in info.gradients)
+        is_shared, is_first = call.routine.is_shared, info.checkpoint_seconds is None
+        self._patience = _PATIENCE if is_shared and is_first and not info.state else 0
+        if info.checkpoint_seconds is None:
+            checked = [results[slot] for slot in info.checked]
+            info.checkpoint_seconds = self._tensors.seconds_to_keep(checked, call.consumes)
+        self._free_seconds -= info.checkpoint_seconds
+        is_free = self._free_seconds > 0 and not process.profiler
         # A call that other ranks take part in cannot be run again, so it is a window's last.
-        is_due = is_free or is_shared or window.is_due(profile.checkpoint_seconds)
-        closing = self._closing(window) if is_due or not profile.fed else None
+        is_due = is_free or is_shared or window.is_due(info.checkpoint_seconds)
+        closing = self._closing(window) if is_due or not info.fed else None
         self._checks.add_step(window, call, losses, closing)
 
-    def _closing(self, window: Window) -> list[Link]:
+    def _closing(self, window: Window) -> list[ResultRef]:
         self._window, links = None, []
         for call, results in window.close():
             self._note_made(call, results)
-            for slot in call.profile.checked:
+            for slot in call.info.checked:
                 if self._tensors.is_tensor(results[slot]):
                     call.results[slot] = self._tracker.keep(results[slot])
-                    links.append(Link(call, slot))
+                    links.append(ResultRef(call, slot))
         return links
 
     def _note_made(self, call: Call, results: Sequence[Any]) -> None:
-        for slot in call.profile.checked:
-            self._made.set(results[slot], (call.profile, slot))
+        for slot in call.info.checked:
+            self._made.set(results[slot], (call.info, slot))

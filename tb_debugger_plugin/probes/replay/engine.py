@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from tb_debugger_plugin.diagnosis.walk import Trail
-from tb_debugger_plugin.probes import failures, harms
+from tb_debugger_plugin.diagnosis import heuristics
+from tb_debugger_plugin.diagnosis.nonfinite import harms
+from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail
 from tb_debugger_plugin.probes.replay.calls import Calls
-from tb_debugger_plugin.probes.replay.course import Course
+from tb_debugger_plugin.probes.replay.checking.detection import Detection
+from tb_debugger_plugin.probes.replay.checking.recorder import trail_of
 from tb_debugger_plugin.probes.replay.eager import EagerSteps
 from tb_debugger_plugin.probes.replay.framework import Tensors
-from tb_debugger_plugin.probes.replay.recorder import trail_of
-from tb_debugger_plugin.probes.replay.verdicts import Verdict
-from tb_debugger_plugin.probes.reporter import Reporter
+from tb_debugger_plugin.probes.replay.run_state import RunState
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.support.exceptions import held_values
 
 
-class Engine(Course):
+class Engine(RunState):
     """One thread calls it. What it runs in the framework must not come back to it as a call."""
 
     def __init__(self, reporter: Reporter, tensors: Tensors, may_train: Callable[[], bool]) -> None:
@@ -24,17 +26,17 @@ class Engine(Course):
 
     def finish(self) -> None:
         self.calls.settle()
-        if verdict := self.eager.abandoned_loss() or self.checks.suspects.first(patiently=False):
-            self.checks.report(verdict)
+        if detection := self.eager.abandoned_loss() or self.checks.pending.first(patiently=False):
+            self.checks.report(detection)
         self.graphs.publish()
 
     def on_exception(self, error: BaseException) -> None:
-        self.calls.abandon(look_into_it=failures.speaks_of_non_finite(error))
+        self.calls.abandon(look_into_it=heuristics.speaks_of_non_finite(error))
         self.calls.settle()
-        step, newest = self.steps.number, self.checks.judge.recorder.newest
+        step, newest = self.steps.number, self.checks.replayer.recorder.newest
         newest = newest if newest and newest.occurrence.step >= step - 1 else None
-        if harm := harms.in_exception(error, step, self._trail, newest):
-            self.checks.report(Verdict(harm, step, self.steps.key))
+        if harm := harms.in_exception(error, step, held_values(error, self._trail), newest):
+            self.checks.report(Detection(harm, step, self.steps.key))
 
     def _trail(self, name: str, item: Any) -> Trail | None:
-        return trail_of(self.tracker.keep(item)) if self.tracker.pasts.get(item) else None
+        return trail_of(self.tracker.keep(item)) if self.tracker.provenance.get(item) else None

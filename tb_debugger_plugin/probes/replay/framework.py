@@ -1,32 +1,17 @@
 """What a framework's probe hands to the engine. "Tensor" means whatever its `Tensors` takes."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
-from tb_debugger_plugin.diagnosis.index_maps import IndexMap
-from tb_debugger_plugin.diagnosis.provenance import Snapshot, Write
+from tb_debugger_plugin.diagnosis import heuristics
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Site
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Snapshot, Write
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
+from tb_debugger_plugin.phrases import describe_error
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.health import Health
-
-
-class Role(Enum):
-    BATCH = "batch"
-    PARAMETER = "parameter"
-    BUFFER = "buffer"
-    OPTIMIZER = "optimizer"
-    # State that is never harm, such as a metric or a seed.
-    OTHER = "other"
-    LOSS = "loss"
-    GRADIENT = "gradient"
-    # A result that is made from gradients.
-    UPDATE = "update"
-    OUTPUT = "output"
-
-
-STATE_ROLES = (Role.PARAMETER, Role.BUFFER, Role.OPTIMIZER)
 
 
 class Port(NamedTuple):
@@ -35,6 +20,10 @@ class Port(NamedTuple):
     name: str
     role: Role
     is_float: bool = True
+
+    @property
+    def is_loss_scale(self) -> bool:
+        return self.role is not Role.PARAMETER and heuristics.is_scale_name(self.name)
 
 
 class Described(NamedTuple):
@@ -124,20 +113,6 @@ class Tracked:
         self.snapshot: Snapshot | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Site:
-    """An op, in the words of the diagnosis. An index map names operands by place: "0", "1"."""
-
-    op: Op
-    function: str
-    index_map: IndexMap
-    gradient_of: str = ""
-    # It is a collective, and other ranks take part in it.
-    has_peers: bool = False
-    # Equal for the ops by which this process's own replicas take part in one collective.
-    exchange: Hashable = None
-
-
 class Observer(Protocol):
     """A replay shows it each op. Any of these may raise an exception that must end the replay."""
 
@@ -146,7 +121,10 @@ class Observer(Protocol):
         """If not, a part of a routine may run compiled, as long as its results are finite."""
 
     def op(self, site: Site, operands: Sequence[Tracked], outputs: Sequence[Any]) -> list[Tracked]:
-        """An op has run. Returns its outputs, to be given to the ops that read them."""
+        """An op has run. Returns its outputs, to be given to the ops that read them.
+
+        The site's index map names operands by place: "0", "1".
+        """
 
     def loss(self, loss: Tracked) -> None:
         """This is about to be differentiated."""
@@ -174,9 +152,32 @@ class NotReplayableError(Exception):
     """Its text ends the sentence "The step could not be replayed, because …"."""
 
 
-# A routine's `inexact`. If such a replay stays finite, the harm came from another rank.
-STAND_INS = "In the replay, this rank's own values stood in for those of the other ranks."
 NEEDS_OTHERS = "the other ranks would have to take part"
+
+
+def why_not_replayed(error: Exception) -> str:
+    is_known = isinstance(error, NotReplayableError)
+    return str(error) if is_known else f"it raised {describe_error(error)}"
+
+
+class Inexact(Enum):
+    """Why a replay gives other numbers than the call did, with the note that a finding gets."""
+
+    STAND_INS = "In the replay, this rank's own values stood in for those of the other ranks."
+    RANDOM = "The model draws random numbers, and a replay draws others."
+    NESTED_RANDOM = (
+        "The step draws random numbers inside a loop, a branch or a nested function, "
+        "and a replay draws others."
+    )
+    DATASET = "The step loops over a data set. If that is shuffled, a replay gets another order."
+    TRACED_EARLY = (
+        "The function was traced before attach, so its loss is not known. "
+        "The fault may lie earlier."
+    )
+
+
+def as_note(reasons: Iterable[Inexact]) -> str:
+    return " ".join(each.value for each in reasons)
 
 
 class Routine(Protocol):
@@ -205,8 +206,8 @@ class Routine(Protocol):
     def results(self) -> Sequence[Port]: ...
 
     @property
-    def inexact(self) -> str:
-        """Why a replay gives other numbers than the call did, as a sentence. Usually empty."""
+    def inexact(self) -> Sequence[Inexact]:
+        """Usually empty."""
 
     def losses(
         self, arguments: Sequence[Any], results: Sequence[Any], keep: Callable[[Any], Tracked]

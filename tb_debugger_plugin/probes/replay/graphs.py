@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, Output, Phase, Stack, StepKey, TensorId
-from tb_debugger_plugin.probes.catalog import MAX_OPS
-from tb_debugger_plugin.probes.graph_switch import GraphSwitch
-from tb_debugger_plugin.probes.profiling.session import Session
-from tb_debugger_plugin.probes.replay.framework import Place, Port, Role, Routine, Tensors
+from tb_debugger_plugin.probes.replay.framework import Place, Port, Routine, Tensors
 from tb_debugger_plugin.probes.replay.tracker import ByIdentity
-from tb_debugger_plugin.probes.reporter import Reporter
-from tb_debugger_plugin.probes.step_keys import SETUP
+from tb_debugger_plugin.probes.reporting.catalog import MAX_OPS
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.steps import SETUP
+from tb_debugger_plugin.probes.support.process import process
 
 # The first step often differs from the rest, as when an optimizer makes its state.
 _GATHERED_STEPS = 2
@@ -31,7 +31,7 @@ class Graphs:
         self.publish()
         self._key, self._ops = key, []
         self._producers.clear()
-        is_free = GraphSwitch.is_on and not Session.current
+        is_free = process.collects_graphs and not process.profiler
         self._gathered[key] += is_free
         self.is_gathering = wanted or (is_free and self._gathered[key] <= _GATHERED_STEPS)
 

@@ -1,51 +1,59 @@
-"""The observer that applies gates and conditions, and serves a paused program."""
+"""The inspector of the probes that replay. It is the observer of a replay for the user's sake."""
 
+import contextlib
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tb_debugger_plugin.control.coverage import needs_value
-from tb_debugger_plugin.control.decide import Stop
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Site
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import Content, Value
-from tb_debugger_plugin.messages.graph import GRADIENT, INPUT, Op, TensorId
-from tb_debugger_plugin.probes.replay.framework import Port, Role, Site, Tensors, Tracked
-from tb_debugger_plugin.probes.reporter import Reporter
+from tb_debugger_plugin.messages.graph import TensorId
+from tb_debugger_plugin.probes.inspector import Inspector
+from tb_debugger_plugin.probes.replay.framework import Place, Port, Routine, Tensors, Tracked
+from tb_debugger_plugin.probes.replay.graphs import Graphs
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.steps import StepCounter
 from tb_debugger_plugin.tensors.decode import Array, numpy_dtype
 from tb_debugger_plugin.tensors.slices import Index
 
-_LISTED = (Role.PARAMETER, Role.GRADIENT, Role.BUFFER, Role.OPTIMIZER)
 
-
-class NobodyLooks(BaseException):
+class InspectionEnded(BaseException):
     """Ends a replay whose remaining ops the settings no longer ask for."""
 
 
-class Inspector:
-    """It is the `PausedProgram` of these probes. Only the program's thread uses it."""
-
+class ReplayInspector(Inspector):
     wants_every_op = True
 
     def __init__(
-        self,
-        reporter: Reporter,
-        tensors: Tensors,
-        held: Callable[[], Iterable[tuple[Port, Any]]],
-        before_pause: Callable[[], None],
+        self, reporter: Reporter, steps: StepCounter, tensors: Tensors, graphs: Graphs
     ) -> None:
-        """`held` gives the program's state as of now. A gradient goes by its parameter's name."""
-        self._held, self._before_pause = held, before_pause
-        self.step = 0
-        self.is_replaying = False
-        self._reporter = reporter
+        super().__init__(reporter, steps)
         self._tensors = tensors
-        # The tensors of the op that the program is paused on.
-        self._paused: dict[TensorId, Any] = {}
+        self._graphs = graphs
+        self._state: dict[Port, Callable[[], Any]] = {}
+        self._is_replaying = False
+
+    def hold(self, state: Iterable[tuple[Port, Any]]) -> None:
+        """Only a paused program is asked for its state."""
+        if self._reporter.is_linked:
+            for port, tensor in state:
+                if port.role is not Role.BATCH and self._tensors.is_tensor(tensor):
+                    self._state[port] = weakref.ref(tensor)
+
+    def replay(self, routine: Routine, arguments: Sequence[Any], place: Place | None) -> None:
+        self._is_replaying = True
+        try:
+            with contextlib.suppress(InspectionEnded):
+                routine.replay([Tracked(each) for each in arguments], self, place)
+        finally:
+            self._is_replaying = False
 
     def op(self, site: Site, operands: Sequence[Tracked], outputs: Sequence[Any]) -> list[Tracked]:
-        inputs = {slot: each.tensor for slot, each in enumerate(operands)}
-        self.show(site.op, inputs, outputs)
-        if self.is_replaying and not self._reporter.wants_ops(self.step):
-            raise NobodyLooks
+        self.show(site.op, [each.tensor for each in operands], outputs)
+        if not self._reporter.wants_ops(self._steps.number):
+            raise InspectionEnded
         return [Tracked(output) for output in outputs]
 
     def loss(self, loss: Tracked) -> None:
@@ -60,53 +68,24 @@ class Inspector:
     def iteration(self, loop: str, number: int | None) -> None:
         """An op in a loop has one name, and pauses in every iteration."""
 
-    def show(
-        self, op: Op, inputs: dict[int, Any], outputs: Sequence[Any], whole: bool = False
-    ) -> None:
-        """Let the user's settings act on an op's outputs."""
-        for name, dtype in op.outputs:
-            settings = self._reporter.settings
-            sent = whole or name in settings.gates
-            if not (sent or needs_value(settings, self.step, op, dtype)):
-                continue
-            value = self._value(name, outputs[name.slot], sent, self.is_replaying)
-            if stop := self._reporter.observe(value, op.type):
-                self._paused = {TensorId(op.name, i, INPUT): each for i, each in inputs.items()}
-                self._paused |= {TensorId(op.name, i): each for i, each in enumerate(outputs)}
-                self.pause(stop, value)
-
-    def pause(self, stop: Stop, value: Value | None) -> bool:
-        self._before_pause()
-        try:
-            return self._reporter.pause(stop, self.step, value, self)
-        finally:
-            self._paused = {}
-
-    def fetch(self, tensor: TensorId) -> Value | None:
-        if tensor in self._paused:
-            return self._value(tensor, self._paused[tensor], True, self.is_replaying)
-        found = (item for _, name, item in self._listed() if name == tensor)
-        return next((self._value(tensor, item, True, False) for item in found), None)
-
-    def state(self) -> list[tuple[str, Value]]:
-        return [
-            (kind, self._value(name, item, False, False)) for kind, name, item in self._listed()
-        ]
+    def publish(self) -> None:
+        self._graphs.publish()
 
     def replace(self, tensor: TensorId, slices: tuple[Index, ...], numbers: Array) -> Value:
-        if self.is_replaying:
+        if self._is_replaying:
             raise ValueError("this is a replay, so a new value would never reach the program")
         raise ValueError("this framework's tensors cannot be changed")
 
-    def _listed(self) -> Iterable[tuple[str, TensorId, Any]]:
-        for port, item in self._held():
-            if port.role in _LISTED:
-                variant = GRADIENT if port.role is Role.GRADIENT else ""
-                yield port.role.value, TensorId(port.name, 0, variant), item
+    def _held(self) -> Iterable[tuple[Role, str, Any]]:
+        alive = ((port, reference()) for port, reference in self._state.items())
+        return [(port.role, port.name, t) for port, t in alive if self._tensors.is_tensor(t)]
 
-    def _value(self, name: TensorId, item: Any, whole: bool, replayed: bool) -> Value:
+    def _output_value(self, name: TensorId, item: Any, whole: bool) -> Value:
+        return self._value(name, item, whole, self._is_replaying)
+
+    def _value(self, name: TensorId, item: Any, whole: bool, replayed: bool = False) -> Value:
         dtype, shape, device = self._tensors.describe(item)
-        described = name, device, self.step, now(), dtype, shape
+        described = name, device, self._steps.number, now(), dtype, shape
         if numpy_dtype(dtype) is None:
             return Value(*described, Content.UNSUPPORTED, replayed=replayed)
         array = self._tensors.to_array(item) if whole else None

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from tb_debugger_plugin.diagnosis.provenance import Write
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Write
 from tb_debugger_plugin.probes.replay.framework import Tensors, Tracked
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Tracker:
     """All who keep one tensor share one `Tracked`, so a past that is found later reaches them."""
 
     def __init__(self, tensors: Tensors) -> None:
-        self.pasts = ByIdentity[Write]()
+        self.provenance = ByIdentity[Write]()
         self._tensors = tensors
         # A plain dict, since every call looks up all its arguments.
         self._kept: dict[int, weakref.ref[Tracked]] = {}
@@ -58,7 +58,7 @@ class Tracker:
         if tracked is None:
             tracked = Tracked(self._tensors.current(tensor))
             tracked.variable = None if tracked.tensor is tensor else tensor
-            tracked.write = self.pasts.get(tensor)
+            tracked.write = self.provenance.get(tensor)
             self._enter(tensor, tracked)
         return tracked
 
@@ -73,23 +73,23 @@ class Tracker:
 
     def move(self, argument: Any, result: Any) -> None:
         """A call has given an argument back as it came, and may have deleted the argument."""
-        if write := self.pasts.get(argument):
-            self.pasts.set(result, write)
+        if write := self.provenance.get(argument):
+            self.provenance.set(result, write)
         if tracked := self._find(argument):
             self._kept.pop(id(argument), None)
             tracked.tensor = result
             self._enter(result, tracked)
 
-    def give_past(self, tracked: Tracked, write: Write | None) -> None:
+    def set_provenance(self, tracked: Tracked, write: Write | None) -> None:
         tracked.write = write
         tensor = tracked.tensor if tracked.variable is None else tracked.variable
         if write is not None and self._find(tensor) is tracked:
-            self.pasts.set(tensor, write)
+            self.provenance.set(tensor, write)
 
     def forget(self, tensors: Sequence[Any]) -> None:
         """These hold other values now."""
-        for tensor in tensors if self.pasts else ():
-            self.pasts.remove(tensor)
+        for tensor in tensors if self.provenance else ():
+            self.provenance.remove(tensor)
         for tensor in tensors:
             self._kept.pop(id(tensor), None)
 

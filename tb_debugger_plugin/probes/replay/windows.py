@@ -10,19 +10,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tb_debugger_plugin.diagnosis.provenance import Write
+from tb_debugger_plugin.diagnosis import heuristics
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Write
+from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
 from tb_debugger_plugin.messages.graph import StepKey
-from tb_debugger_plugin.probes.pacing import TimeShare
-from tb_debugger_plugin.probes.replay.framework import (
-    STAND_INS,
-    STATE_ROLES,
-    Place,
-    Port,
-    Role,
-    Routine,
-    Tracked,
-)
-from tb_debugger_plugin.probes.replay.scaler import scale_slot
+from tb_debugger_plugin.probes.replay.framework import Inexact, Place, Port, Routine, Tracked
+from tb_debugger_plugin.probes.support.pacing import TimeShare
 
 # Of the program's time, for checkpoints.
 _SHARE = 0.01
@@ -34,7 +27,7 @@ _MAX_BATCH_BYTES = 256 << 20
 FROM_GRADIENTS = (Role.GRADIENT, Role.UPDATE)
 
 
-class Profile:
+class RoutineInfo:
     """What the calls so far have shown of a routine."""
 
     def __init__(self, routine: Routine) -> None:
@@ -48,15 +41,15 @@ class Profile:
         ]
         self.gradients = [i for i in self.checked if routine.results[i].role in FROM_GRADIENTS]
         # Where a loss scaler's scale is. A result may have no name that tells.
-        self.scale_in = scale_slot(routine.arguments) if routine.trains else None
-        self.scale_out = scale_slot(routine.results) if routine.trains else None
+        self.scale_in = _scale_slot(routine.arguments) if routine.trains else None
+        self.scale_out = _scale_slot(routine.results) if routine.trains else None
         self.fed: set[int] = set()
         # Non-finite kinds that were found harmless in a result, and are not looked into again.
         self.tolerated: dict[int, int] = {}
         # A healthy routine may give the same infinities at every call. Replays of it are paced,
         # and between them a result is taken to have the past that it had before.
         self.replays = TimeShare(share=0.02, free=1)
-        self.pasts: dict[int, Write] = {}
+        self.writes: dict[int, Write] = {}
         # Where the non-finite values in its arguments have come from.
         self.places: set[object] = set()
         # By name, the non-finite kinds in this rank's batch at a job's first, healthy steps.
@@ -66,7 +59,7 @@ class Profile:
         self.checkpoint_seconds: float | None = None
         self._results, self._trains = routine.results, routine.trains
 
-    def feeds(self, index: int, reader: "Profile", slot: int) -> None:
+    def feeds(self, index: int, reader: "RoutineInfo", slot: int) -> None:
         """A result has been seen to be an argument of a later call."""
         if not (self._trains or reader is self):
             # It has prepared a batch.
@@ -86,16 +79,16 @@ class Profile:
 @dataclass(eq=False, slots=True)
 class Call:
     routine: Routine
-    profile: Profile
+    info: RoutineInfo
     step: int
     key: StepKey
     # None for a call that is a step by itself.
     place: Place | None
-    arguments: "list[Tracked | Link]" = field(default_factory=list)
+    arguments: "list[Tracked | ResultRef]" = field(default_factory=list)
     # Its results as the program got them, where those were kept.
     results: dict[int, Tracked] = field(default_factory=dict)
     # Arguments from training calls whose results nobody has looked at yet.
-    unchecked: "list[tuple[Link, Tracked]]" = field(default_factory=list)
+    unchecked: "list[tuple[ResultRef, Tracked]]" = field(default_factory=list)
     # How many steps it is.
     length: int = 1
     consumes: bool = False
@@ -110,18 +103,18 @@ class Call:
     @property
     def rests_on_others(self) -> bool:
         """Whether what its replay does not reproduce must have come from another rank."""
-        return self.routine.inexact == STAND_INS
+        return list(self.routine.inexact) == [Inexact.STAND_INS]
 
     def takes_over_from(self) -> "set[Call]":
         """Earlier calls of its function that gave it their state. Several models may share one."""
-        makers = {each.call for each in self.arguments if type(each) is Link}
+        makers = {each.call for each in self.arguments if type(each) is ResultRef}
         return {each for each in makers if each.routine.key == self.routine.key}
 
     def state(self, tensors: Sequence[Any]) -> Iterator[tuple[Port, Any]]:
-        return ((port, tensors[index]) for index, port in self.profile.state.items())
+        return ((port, tensors[index]) for index, port in self.info.state.items())
 
 
-class Link(NamedTuple):
+class ResultRef(NamedTuple):
     """Stands for a result of an earlier call in the window."""
 
     call: Call
@@ -158,18 +151,18 @@ class Window:
         self.latest[call] = results
         self._slots[call] = dict(zip(map(id, results), range(len(results)), strict=True))
 
-    def link(self, tensor: Any) -> Link | None:
+    def link(self, tensor: Any) -> ResultRef | None:
         for call, slots in reversed(self._slots.items()):
             if (slot := slots.get(id(tensor))) is not None:
-                return Link(call, slot)
+                return ResultRef(call, slot)
         return None
 
-    def links(self, tensors: Sequence[Any]) -> list[Link | None]:
+    def links(self, tensors: Sequence[Any]) -> list[ResultRef | None]:
         if len(self._slots) != 1:
             return list(map(self.link, tensors))
         [(call, slots)] = self._slots.items()
         found = map(slots.get, map(id, tensors))
-        return [None if slot is None else _link(Link, (call, slot)) for slot in found]
+        return [None if slot is None else _link(ResultRef, (call, slot)) for slot in found]
 
     def is_new_to_it(self, tracked: Tracked) -> bool:
         """Frozen weights, or a data set, are passed to every call and take their room once."""
@@ -199,3 +192,10 @@ class Window:
         for call in self.calls:
             call.arguments, call.results = [], {}
         self.calls, self.rebuilt, self.position = [], {}, 0
+
+
+def _scale_slot(ports: Sequence[Port]) -> int | None:
+    of_flax = heuristics.flax_scales([port.name for port in ports])
+    # A scale is followed by its name, and that of a plain function's result is not its argument's.
+    named = ((i, port) for i, port in enumerate(ports) if not port.name.startswith("result/"))
+    return next((i for i, port in named if port.is_loss_scale or port.name in of_flax), None)

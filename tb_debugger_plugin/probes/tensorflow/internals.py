@@ -1,8 +1,9 @@
-"""Every use of TensorFlow's semi-private API, so that a new release fails in one place."""
+"""The probe's uses of TensorFlow's semi-private API, but for those in `profiler.py`."""
 
 import contextlib
 import re
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from tensorflow.python.framework import func_graph, function_def_to_graph, op_ca
 from tensorflow.python.ops import gradients_util, resource_variable_ops
 from tensorflow.python.saved_model import loader_impl
 from tensorflow.python.util import tf_stack
+
+from tb_debugger_plugin.probes.support.patches import Patches
 
 EagerTensor = ops.EagerTensor
 add_op_callback = op_callbacks.add_op_callback
@@ -45,18 +48,32 @@ JOIN_WORKERS: Hook = (
     "_initialize_multi_worker",
 )
 ALL_REDUCE: Hook = cross_device_ops.CollectiveAllReduce, "_all_reduce_per_replica_values"
-# In Keras: the module, and a method of its `Trainer`.
-KERAS_LAYER = "keras.src.layers.layer"
-KERAS_TRAINER, KERAS_MAKE_FUNCTION = "keras.src.backend.tensorflow.trainer", "_make_function"
+_PATCHED = "_tb_debugger_patch"
 
 
-def wrap(hook: Hook, wrapper: Callable[[Any], Any]) -> None:
+def patch(patches: Patches, hook: Hook, wrapper: Callable[[Any], Any]) -> None:
     """`wrapper` is given the function, and gives the one to take its place."""
-    wrapped = wrapper(getattr(*hook))
+    if hook == TAPE_GRADIENT_OF_OP:
+        patches.on_removal(lambda: pywrap_tfe.TFE_Py_RegisterGradientFunction(getattr(*hook)))
+    wrapped = patches.wrap(*hook, wrapper)
     keep_from_autograph(wrapped)
-    setattr(*hook, wrapped)
+    setattr(wrapped, _PATCHED, True)
     if hook == TAPE_GRADIENT_OF_OP:
         pywrap_tfe.TFE_Py_RegisterGradientFunction(wrapped)
+
+
+def redirect(function: Any, call: Callable[..., Any]) -> None:
+    """Have this one function's eager calls go to `call`, whenever `CALL` is not patched."""
+    reference = weakref.ref(function)
+
+    def call_flat(*arguments: Any) -> Any:
+        method = getattr(*CALL)
+        if hasattr(method, _PATCHED) or not is_eager():
+            return method(reference(), *arguments)
+        return call(*arguments)
+
+    keep_from_autograph(call_flat)
+    vars(function)[CALL[1]] = call_flat
 
 
 def keep_from_autograph(function: Any) -> None:

@@ -1,94 +1,68 @@
-"""The probe for TensorFlow 2, and for Keras on it."""
+"""The probe for TensorFlow 2."""
 
 import contextlib
-import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
 from tb_debugger_plugin.messages.profiles import OWN_WORK
-from tb_debugger_plugin.probes import failures
-from tb_debugger_plugin.probes.attachment import warn_of_failure
-from tb_debugger_plugin.probes.options import Options
-from tb_debugger_plugin.probes.profiling.session import Session
 from tb_debugger_plugin.probes.replay.probe import ReplayProbe
-from tb_debugger_plugin.probes.tensorflow import hooks, internals, job, keras_steps, notes
-from tb_debugger_plugin.probes.tensorflow.eager import Eager
-from tb_debugger_plugin.probes.tensorflow.functions import Functions
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.support.options import Options
+from tb_debugger_plugin.probes.support.process import process
+from tb_debugger_plugin.probes.tensorflow import internals, job
+from tb_debugger_plugin.probes.tensorflow.graph import notes
+from tb_debugger_plugin.probes.tensorflow.graph.variables import Variables
+from tb_debugger_plugin.probes.tensorflow.hooks.eager import Eager
+from tb_debugger_plugin.probes.tensorflow.hooks.functions import Functions
+from tb_debugger_plugin.probes.tensorflow.hooks.wrappers import Hooks
 from tb_debugger_plugin.probes.tensorflow.tensors import TensorFlowTensors
-from tb_debugger_plugin.probes.tensorflow.variables import Variables
-
-T = TypeVar("T")
 
 
-def start(options: Options, trace: bool) -> "TensorFlowProbe":
-    """Eager code is traced even for `guard`, since it leaves no graph to replay."""
+def create(options: Options) -> "TensorFlowProbe":
     return TensorFlowProbe(options)
 
 
 class TensorFlowProbe(ReplayProbe):
     def __init__(self, options: Options) -> None:
-        super().__init__(options, "tensorflow", TensorFlowTensors())
+        super().__init__(Reporter(options, "tensorflow", read_only=True), TensorFlowTensors())
         self._variables = Variables()
         self.eager = Eager(self.engine, self.tensors, self._variables)
         self.functions = Functions(self, self._variables)
-        self.engine.reporter.find_group = job.find_group
-        job.install()
-        hooks.install()
-        keras_steps.install()
-        hooks.Listener.probe = self
-        self.place_callback()
-        Session.listeners.append(self._on_profiler)
+        self.hooks = Hooks(self, self.eager, self.functions)
+        # A library may have variables of its own around TensorFlow's.
+        self.unwrap: Callable[[Any], Any] = lambda tensor: tensor
 
-    def place_callback(self) -> None:
-        """On this thread. Even one that does nothing would slow each op of a profile."""
-        place = internals.remove_op_callback if Session.current else internals.add_op_callback
-        place(hooks.on_op)
-
-    def _on_profiler(self) -> None:
-        if threading.get_ident() == self._thread and not self.is_off:
-            self.place_callback()
-
-    def aside(self) -> contextlib.AbstractContextManager[Any]:
-        return tf.profiler.experimental.Trace(OWN_WORK) if Session.current else super().aside()
-
-    def is_deputy(self) -> bool:
-        return job.replica_of_thread() is not None
-
-    def unhook(self) -> None:
-        with contextlib.suppress(ValueError):
-            Session.listeners.remove(self._on_profiler)
-        if hooks.Listener.probe is self:
-            hooks.Listener.probe = None
-            internals.remove_op_callback(hooks.on_op)
+    def install(self, trace: bool) -> None:
+        self.reporter.find_group = job.Membership(self.patches).find_group
+        self.hooks.install(self.patches)
+        self.patches.subscribe(process.on_profiler, self._on_profiler)
 
     def may_train(self) -> bool:
         return self._variables.has_seen_optimizer or super().may_train()
 
-    def note(self, work: Callable[..., T], *args: Any) -> T | None:
-        """As `run`, for notes on a graph. Any thread may be tracing one."""
-        try:
-            return work(*args)
-        except Exception as error:
-            failures.raise_if_interruption(error)
-            warn_of_failure(error)
-            self.is_off = True
-            return None
-
     def takes(self, tensor: Any) -> bool:
-        keras = sys.modules.get("keras")
-        if keras and isinstance(tensor, keras.Variable):
-            tensor = tensor.value
-        return isinstance(tensor, tf.Tensor | tf.Variable)
+        return isinstance(self.unwrap(tensor), tf.Tensor | tf.Variable)
 
     def watch(self, tensor: Any, name: str) -> None:
         if tf.inside_function():
-            self.note(notes.note_watched, tensor, name)
-        elif internals.is_eager() and self.is_heeded():
+            self.boundary.run(notes.note_watched, tensor, name)
+        elif internals.is_eager() and self.is_watching():
             super().watch(self.run(tf.convert_to_tensor, tensor), name)
 
     def pause(self) -> None:
         if internals.is_eager():
             super().pause()
+
+    def _on_profiler(self) -> None:
+        if threading.get_ident() == self._thread and not self.boundary.is_off:
+            self.hooks.place_callback()
+
+    def _aside(self) -> contextlib.AbstractContextManager[Any]:
+        return tf.profiler.experimental.Trace(OWN_WORK) if process.profiler else super()._aside()
+
+    def _is_on_its_thread(self) -> bool:
+        """A replica's thread works for the watched one, which waits meanwhile."""
+        return threading.get_ident() == self._thread or job.replica_of_thread() is not None

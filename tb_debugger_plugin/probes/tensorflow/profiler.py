@@ -9,8 +9,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.profiler.internal import _pywrap_profiler
 
-from tb_debugger_plugin.probes.patches import Patches
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError, preceded_by
+from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.wire.traces import HOST_TRACER_LEVEL
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tb_debugger_plugin.diagnosis.kinds import kinds_of
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import kinds_of
 from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tracked
 from tb_debugger_plugin.probes.tensorflow import internals
 from tb_debugger_plugin.probes.tensorflow.internals import EagerTensor, run_op
@@ -34,7 +34,7 @@ class Drawn:
         self.size = size
         # None until the call has returned.
         self.tensors: Sequence[Any] | None = None
-        # By the place of each iterator that was teed.
+        # By the place of each iterator that was captured.
         self.batches: dict[int, list[list[Any]]] = {}
 
 

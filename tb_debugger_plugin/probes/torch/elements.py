@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tb_debugger_plugin.diagnosis.kinds import NAN, NEG_INF, POS_INF, kind_of
-from tb_debugger_plugin.diagnosis.provenance import Layout
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF, POS_INF, kind_of
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Layout
 from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import TensorId

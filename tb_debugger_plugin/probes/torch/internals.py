@@ -1,4 +1,4 @@
-"""Every use of PyTorch's semi-private interfaces, so that a new release fails in one place."""
+"""The probe's uses of PyTorch's semi-private interfaces, but for those in `profiler.py`."""
 
 import contextlib
 import functools
@@ -12,7 +12,8 @@ from torch.utils import _python_dispatch
 
 from tb_debugger_plugin.messages.graph import Stack
 from tb_debugger_plugin.messages.profiles import OWN_WORK
-from tb_debugger_plugin.probes.patches import Patches
+from tb_debugger_plugin.probes.support import error_boundary
+from tb_debugger_plugin.probes.support.patches import Patches
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -147,6 +148,11 @@ def not_compiled(function: F, *, callees_too: bool = True) -> F:
 passes_through = functools.partial(not_compiled, callees_too=False)
 
 
+def shielded(method: F) -> F:
+    """As the shared one, for methods that may be called between the graphs of `torch.compile`."""
+    return not_compiled(error_boundary.shielded(method))
+
+
 def uncompiled() -> Any:
     """A context in which compiled functions run op by op."""
     if "torch._dynamo" not in sys.modules:
@@ -164,6 +170,20 @@ def graph_compiler() -> tuple[Any, str]:
 def is_stored_elsewhere(output_graph: Any) -> bool:
     """Whether the compiled graph is being exported or serialized, and must stay as it is."""
     return bool(output_graph.export or output_graph.package is not None)
+
+
+def is_compiled_node(node: Any) -> bool:
+    return type(node).__name__ == "CompiledFunctionBackward"
+
+
+def is_recomputing() -> bool:
+    """Whether activation checkpointing is running a forward pass again."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != ENGINE[1]:
+        if frame.f_code.co_filename.endswith("checkpoint.py"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def unwraps_itself(types: Sequence[type]) -> bool:

@@ -1,69 +1,50 @@
 """The PyTorch probe, as an attachment sees it."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Phase
-from tb_debugger_plugin.probes import failures
-from tb_debugger_plugin.probes.imports import when_imported
-from tb_debugger_plugin.probes.keras.internals import TORCH_TRAINER
-from tb_debugger_plugin.probes.options import Options
-from tb_debugger_plugin.probes.patches import Patches
-from tb_debugger_plugin.probes.profiling.session import Session
-from tb_debugger_plugin.probes.step_keys import TRAIN
+from tb_debugger_plugin.probes.probe import Probe
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.steps import TRAIN
+from tb_debugger_plugin.probes.support.options import Options
+from tb_debugger_plugin.probes.support.process import process
 from tb_debugger_plugin.probes.torch import internals
-from tb_debugger_plugin.probes.torch.group import Membership
-from tb_debugger_plugin.probes.torch.hooks import Hooks
-from tb_debugger_plugin.probes.torch.keras_hooks import hook_keras
-from tb_debugger_plugin.probes.torch.keras_listener import KerasListener
-from tb_debugger_plugin.probes.torch.listener import Listener
-from tb_debugger_plugin.probes.torch.shield import shielded
-from tb_debugger_plugin.probes.torch.sites import with_outputs
-from tb_debugger_plugin.probes.torch.training import Training
+from tb_debugger_plugin.probes.torch.distributed.group import Membership
+from tb_debugger_plugin.probes.torch.internals import shielded
+from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.loop.hooks import Hooks
+from tb_debugger_plugin.probes.torch.loop.training import Training
+from tb_debugger_plugin.probes.torch.model.passes import Passes
+from tb_debugger_plugin.probes.torch.ops.op_names import with_outputs
 
 
-def start(options: Options, trace: bool) -> "TorchProbe":
-    return TorchProbe(options, trace)
+def create(options: Options) -> "TorchProbe":
+    return TorchProbe(options)
 
 
-class TorchProbe:
-    def __init__(self, options: Options, trace: bool) -> None:
-        self._training = Training(options)
-        self._listener = Listener(self._training)
-        self._patches = Patches()
-        membership = Membership(self._patches)
-        self._training.reporter.find_group = lambda: membership.group
-        self._training.sites.fence = Hooks(self._listener, self._patches).backward_code
-        self._patches.on_removal(when_imported(TORCH_TRAINER, self._hook_keras))
-        Session.listeners.append(self._on_profiler)
-        self._patches.on_removal(lambda: Session.listeners.remove(self._on_profiler))
-        self._training.follow_profiler()
-        self._training.trace.turn(trace)
-        self._error = ""
+class TorchProbe(Probe):
+    def __init__(self, options: Options) -> None:
+        passes = Passes()
+        super().__init__(Reporter(options, "torch"), passes)
+        self.training = Training(self.reporter, passes, self.boundary)
+        self.events = LoopEvents(self.training)
+        self._state = self.training.probe_state
 
-    @property
-    def findings(self) -> list[Finding]:
-        return self._training.reporter.findings
-
-    @property
-    def is_off(self) -> bool:
-        return self._training.is_off
-
-    def fail(self, error: Exception) -> None:
-        self._training.fail(error)
+    def install(self, trace: bool) -> None:
+        membership = Membership(self.patches)
+        self.reporter.find_group = lambda: membership.group
+        self.training.names.fence = Hooks(self.events, self.patches).backward_code
+        self.patches.subscribe(process.on_profiler, self._on_profiler)
+        self.training.follow_profiler()
+        self._state.set_tracing(trace)
 
     @shielded
     def _on_profiler(self) -> None:
-        if self._training.is_on_its_thread():
-            self._training.follow_profiler()
-
-    @shielded
-    def _hook_keras(self) -> None:
-        hook_keras(self._patches, KerasListener(self._training, self._listener))
+        if self.training.is_on_its_thread():
+            self.training.follow_profiler()
 
     @internals.passes_through
     def guard(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -82,44 +63,44 @@ class TorchProbe:
 
     @shielded
     def _enter_guard(self, function: Callable[..., Any], args: Any, kwargs: Any) -> bool | None:
-        training = self._training
-        if training.guard.current is not None or not training.is_heeded():
+        training = self.training
+        if training.guard.current is not None or not training.is_watching():
             return None
-        was_on, reporter = training.trace.is_on, training.reporter
-        if len(reporter.lead.reporters) > 1 and not reporter.trains:
-            if reporter.lead.is_taken:
+        was_on, reporter = self._state.wants_trace, self.reporter
+        if len(reporter.primary.reporters) > 1 and not reporter.trains:
+            if reporter.primary.is_taken:
                 return None
             if not reporter.has_steps:
                 # The function may be another framework's, so the trace looks for its steps.
-                training.trace.turn(True)
+                self._state.set_tracing(True)
                 return was_on
         needs_trace = training.guard.peers.before_call()
         if not needs_trace:
-            training.alarm.take_arrivals(everything=True)
-        training.trace.turn(needs_trace)
+            training.checks.take_arrivals(everything=True)
+        self._state.set_tracing(needs_trace)
         training.begin_pass(torch.is_grad_enabled())
         # A debugger needs the graph once, and each op for as long as its settings ask.
         needs_graph = reporter.is_linked and not reporter.catalog.has(training.steps.key)
-        if (needs_graph and training.collects_graph) or training.trace.detailed:
-            training.trace.turn(True)
+        if (needs_graph and training.collects_graph) or training.inspector.is_active:
+            self._state.set_tracing(True)
             training.look_closely(for_graph=True)
         training.guard.enter(function, args, kwargs, training.steps.number)
         return was_on
 
     @shielded
     def _leave_guard(self, was_on: bool, result: Any, error: BaseException | None) -> None:
-        training = self._training
+        training = self.training
         training.guard.peers.after_call()
         # The backward pass may come after the call.
-        training.trace.turn(was_on or training.guard.peers.are_needed)
-        training.alarm.check_state()
+        self._state.set_tracing(was_on or training.guard.peers.are_needed)
+        training.checks.check_state()
         training.guard.leave(result, error)
 
     def may_train(self) -> bool:
-        return self._training.state.has_any_optimizer()
+        return self.training.state.has_any_optimizer()
 
     def is_repeating(self) -> bool:
-        training = self._training
+        training = self.training
         return torch.compiler.is_compiling() or (
             training.guard.is_replaying and training.is_on_its_thread()
         )
@@ -133,54 +114,34 @@ class TorchProbe:
 
     @shielded
     def _watch(self, tensor: torch.Tensor, name: str) -> None:
-        training = self._training
-        if training.is_heeded() and not training.guard.is_replaying:
-            op = with_outputs(training.sites.here(name, "watch", Phase.FORWARD), [tensor])
+        training = self.training
+        if training.is_watching() and not training.guard.is_replaying:
+            op = with_outputs(training.names.here(name, "watch", Phase.FORWARD), [tensor])
             with internals.quietly():
                 training.inspector.show(op, [], [tensor], whole=True)
 
     @shielded
     def pause(self) -> None:
-        training = self._training
-        if training.is_heeded() and not training.guard.is_replaying:
+        training = self.training
+        if training.is_watching() and not training.guard.is_replaying:
             training.reporter.pause_on_request(training.inspector.pause)
 
-    def on_exception(self, error: BaseException) -> None:
-        if isinstance(error, Exception):
-            self._error = failures.describe(error)
-            # The program is ending already, with an exception that must still be shown.
-            with contextlib.suppress(SystemExit):
-                self._diagnose(error)
+    def turn_off(self) -> None:
+        super().turn_off()
+        self._state.set_tracing(False)
 
-    @shielded
+    def _stop(self) -> None:
+        self._state.turn_off()
+
     def _diagnose(self, error: Exception) -> None:
-        training = self._training
-        training.alarm.take_arrivals(everything=True)
-        training.alarm.check_state()
-        training.alarm.check(training.harms.in_exception, error)
-        training.harms.taints.last_loss = None
-        if training.trace.armed:
-            training.guard.on_exception(error)
+        self.training.checks.on_exception(error)
 
-    def leave_child(self) -> None:
-        self._training.turn_off()
-        self._training.trace.turn(False)
-
-    def close(self) -> None:
-        training = self._training
-        try:
-            with contextlib.suppress(SystemExit):
-                self._finish()
-        finally:
-            self.leave_child()
-            self._patches.remove()
-            steps, findings = training.steps, training.reporter.findings
-            # A step that was given up before its backward pass counts if it has a finding.
-            is_cut = steps.key is TRAIN and any(each.step == steps.count for each in findings)
-            training.reporter.close(steps.count + is_cut, self._error)
-
-    @shielded
     def _finish(self) -> None:
-        self._training.check_profiled(is_last=True)
-        self._training.alarm.finish()
-        self._training.end_pass()
+        self.training.check_profiled(is_last=True)
+        self.training.checks.finish()
+        self.training.end_pass()
+
+    def _step_count(self) -> int:
+        """A step that was given up before its backward pass counts if it has a finding."""
+        count = self.steps.count
+        return count + (self.steps.key is TRAIN and any(f.step == count for f in self.findings))

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from torch.autograd import profiler as autograd_profiler
 
-from tb_debugger_plugin.probes.patches import Patches
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError, preceded_by
+from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.wire.traces import TORCH_TRACE
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tb_debugger_plugin.tfdbg import dump_layout as layout
+from tb_debugger_plugin.tfdbg.dumps import layout
 
 # What a folder takes on disk, and the unit that files take it in.
 _BLOCK = 4 << 10

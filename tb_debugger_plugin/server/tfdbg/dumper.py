@@ -17,8 +17,8 @@ from tb_debugger_plugin.messages.events import StepStart
 from tb_debugger_plugin.messages.graph import StepKey
 from tb_debugger_plugin.server.tfdbg.disk import Disk
 from tb_debugger_plugin.server.tfdbg.dump_dir import DumpDir, NoRoomError, StepFolder
-from tb_debugger_plugin.tfdbg import dump_layout as layout
-from tb_debugger_plugin.tfdbg.dump_source import encode_source
+from tb_debugger_plugin.tfdbg.dumps import layout
+from tb_debugger_plugin.tfdbg.dumps.source import encode_source
 from tb_debugger_plugin.tfdbg.events import ValueHeader
 from tb_debugger_plugin.tfdbg.partitions import with_names
 from tb_debugger_plugin.wire.tfdbg_names import debug_op_of

@@ -3,7 +3,7 @@
 from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.core.findings import finding_id
 from tb_debugger_plugin.core.program import Program
-from tb_debugger_plugin.diagnosis.walk import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.messages.events import StepStart
 from tb_debugger_plugin.messages.graph import Frame
 from tb_debugger_plugin.tfdbg.diagnosis import Diagnosis, finding_of

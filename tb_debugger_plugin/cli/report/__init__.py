@@ -1,0 +1,39 @@
+"""Print the findings that are recorded under a directory."""
+
+import argparse
+import os
+from pathlib import Path
+
+from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import say, tell
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logdir", metavar="DIR", type=Path, help="the --logdir of a run")
+    parser.add_argument("--json", action="store_true", help="print JSON, for other programs")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from tb_debugger_plugin.cli.report.as_json import as_json
+    from tb_debugger_plugin.cli.report.as_text import as_text
+    from tb_debugger_plugin.diagnosis.text import printable
+    from tb_debugger_plugin.recording.jobs import launches
+    from tb_debugger_plugin.recording.summary import summarize
+
+    logdir = Path(os.path.expanduser(arguments.logdir))  # noqa: PTH111
+    try:
+        summaries = summarize(logdir)
+    except OSError as error:
+        raise CommandError(f"cannot read {str(logdir)!r}: {error.strerror}") from None
+    if not summaries:
+        raise CommandError(
+            f"{str(logdir)!r} holds no recording. To make one: tb-debugger run --logdir DIR SCRIPT"
+        )
+    grouped = launches(summaries)
+    tell(as_json(grouped) if arguments.json else as_text(grouped, logdir))
+    if arguments.json:
+        # Whoever reads only the findings should still learn that some may be missing.
+        for summary in summaries:
+            for problem in summary.problems:
+                say(printable(f"{summary.folder}: {problem}"))
+    return 0

@@ -1,0 +1,208 @@
+"""Every guess from a name, a path, a size or a piece of text, each with its reason.
+
+A guess can be wrong, so it is made only where the program's behaviour does not tell. Probes import
+this before the script has set its thread counts, so it must not import NumPy.
+"""
+
+import functools
+import math
+import re
+from collections.abc import Container, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tb_debugger_plugin.phrases import describe_error
+
+if TYPE_CHECKING:
+    from tb_debugger_plugin.tensors.health import Health
+
+_SAYS_INFINITY = re.compile(r"^[^#]*\binf\b", re.IGNORECASE)
+_LAYERS = ("conv", "linear", "matmul", "_norm")
+_METRICS = re.compile(r"metric|history|\blog(s|ger|ging)?\b", re.IGNORECASE)
+_SMALLEST_LOSS_SCALE = 128
+_SCALE = re.compile(r"(dynamic|loss)_scale(_\d+)?$")
+_CLEANERS = ("isnan", "isinf", "isfinite", "nan_to_num", "clamp", "where", "masked_fill", "zero")
+_TRAINS = re.compile(r"^[^#]*(GradientTape|\.fit\(|train_on_batch\(|\bgrad\(|_and_grad\()")
+_OPTIMIZERS = re.compile(r"\Woptax\W(_src|transforms|contrib)\W|\Wkeras\Wsrc\Woptimizers\W")
+_KERAS_METRICS = re.compile(r"keras\Wsrc\Wmetrics\W")
+_GO_BETWEENS = ("polymorphic_function", "traceback_utils", "saved_model", "distribute", "autograph")
+
+_ABOUT_NUMBERS = (ValueError, RuntimeError, AssertionError, ArithmeticError)
+_NOT_ABOUT_NUMBERS = (RecursionError, NotImplementedError, UnicodeError)
+_ABOUT_FORM = re.compile(
+    r"shapes cannot|size of tensor|size mismatch|same (device|dtype)|invalid for input"
+    r"|out of memory"
+)
+_NON_FINITE = re.compile(r"\b(nans?|infs?|infinit[ey]|finite|nonfinite)\b", re.IGNORECASE)
+
+_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
+_FEED_OR_FETCH = re.compile(r"_(?:arg|retval|recv|send)_(.+?)(?:_\d+)?_\d+$")
+_REWRITTEN = re.compile(r"(.*?)(?:ArithmeticOptimizer/[A-Za-z]+_|ConstantFolding(?:Ctrl)?/)(.+)")
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_STANDARD = re.compile(r"/lib(64)?/python3\.\d+t?/|^<frozen ")
+_TENSORFLOW = re.compile(r"/tensorflow/(python|compiler|core)/|/(tf_)?keras/src/")
+
+# Whether a non-finite value is meant
+
+
+def is_mask(health: "Health | None", line: str = "") -> bool:
+    """For infinities that no op was seen to write, and so could as well be bad data.
+
+    They are meant if all else is one number, or if the line that reads them names them.
+    """
+    if health is None or health.nan:
+        return False
+    return health.min >= health.max or bool(_SAYS_INFINITY.search(line))
+
+
+def spells_nan(line: str) -> bool:
+    """Libraries fill with NaN too, so only the line tells that the constant is the user's own."""
+    return "nan" in line.lower()
+
+
+def is_layer(function: str) -> bool:
+    """No mask goes into these, so an infinity that one reads from the batch is bad data."""
+    return any(word in function for word in _LAYERS)
+
+
+def is_metric_state(name: str) -> bool:
+    """A metric may well be NaN, and JAX has nothing but its name to tell it from other state."""
+    return _METRICS.search(name) is not None
+
+
+def is_metric_code(function: str, path: str) -> bool:
+    """In TensorFlow a metric's variable is like any other, but for the code that writes it."""
+    return function == "update_state" or _KERAS_METRICS.search(path) is not None
+
+
+def in_trees_of(parameters: Sequence[str], names: Sequence[str]) -> set[str]:
+    """What shares a tree with a parameter, such as the statistics in a train state, is no batch."""
+    trees = {name.partition("/")[0] for name in parameters} - {"args", "argument"}
+    return {name for name in names if name.partition("/")[0] in trees}
+
+
+# Loss scaling
+
+
+def is_loss_scale(factor: float, is_literal: bool) -> bool:
+    """A program may scale by hand: by a large number, or a power of two that a tensor holds."""
+    is_large = _SMALLEST_LOSS_SCALE <= factor < math.inf
+    return is_large and (is_literal or math.frexp(factor)[0] == 0.5)
+
+
+def is_loss_scaler_code(function: str) -> bool:
+    """A graph shows only a product. These are the methods of Keras 3 and Keras 2 that make it."""
+    return function in ("scale_loss", "get_scaled_loss")
+
+
+def is_scale_name(name: str) -> bool:
+    """Compiled code shows a scaler only as state. Keras and JMP call it so."""
+    return "scale" in name and _SCALE.search(name) is not None
+
+
+def flax_scales(names: Sequence[str]) -> set[str]:
+    """Flax's is just `scale`, as are many learned numbers, but it has a `fin_steps` beside it."""
+    return {n.removesuffix("fin_steps") + "scale" for n in names if n.endswith("fin_steps")}
+
+
+def may_clean_gradients(function: str) -> bool:
+    """Whether a rank has dealt with another's bad gradient shows only in the ops that it ran."""
+    return function.startswith(_CLEANERS) or function in ("ne", "eq", "norm")
+
+
+# Training
+
+
+def line_trains(line: str) -> bool:
+    """Before the first step, only the source tells a training program from one that predicts."""
+    return _TRAINS.search(line) is not None
+
+
+def has_optimizers(modules: Container[str]) -> bool:
+    """A JAX program that only predicts has no reason to import optax."""
+    return "optax" in modules
+
+
+def is_optimizer_code(function: str, path: str) -> bool:
+    """An optimizer has ops that read no gradient, so following gradients does not find them all.
+
+    Keras's `minimize` runs the forward pass too, and optax also has losses.
+    """
+    is_whole_step = function in ("minimize", "compute_gradients")
+    return not is_whole_step and _OPTIMIZERS.search(path) is not None
+
+
+# Exceptions
+
+
+def may_be_about_numbers(error: BaseException) -> bool:
+    """A `KeyError`, or an error about shapes, has nothing to do with a harmless NaN beside it."""
+    if isinstance(error, _NOT_ABOUT_NUMBERS) or _ABOUT_FORM.search(describe_error(error)):
+        return False
+    is_own_kind = not any(
+        kind.__module__ == "builtins" for kind in type(error).__mro__[:-3]
+    ) and isinstance(error, Exception)
+    return is_own_kind or isinstance(error, _ABOUT_NUMBERS)
+
+
+def speaks_of_non_finite(error: BaseException) -> bool:
+    """No framework has one type of exception for a failed check on numbers."""
+    return may_be_about_numbers(error) and bool(_NON_FINITE.search(describe_error(error)))
+
+
+# TensorFlow's graphs, which keep little but their ops' names
+
+
+def passes_call_on(module: str) -> bool:
+    """These stand between a `tf.function` and its caller, who may be TensorFlow or the user."""
+    return any(part in module for part in _GO_BETWEENS)
+
+
+def is_gradient_op(name: str) -> bool:
+    """For a graph that was traced unseen."""
+    return name.startswith(("gradient_tape/", "gradients/"))
+
+
+def forward_name(node: str) -> str | None:
+    """The op whose gradient this node is a part of, by the scope that `tf.gradients` gives it."""
+    match = _GRADIENT.search(node)
+    return match[1] if match else None
+
+
+def is_initializer(name: str) -> bool:
+    """It is an assignment like any other, but some state starts at infinity on purpose."""
+    return name.endswith("/Assign")
+
+
+def may_be_collective_key(name: str) -> bool:
+    """A strategy passes each collective a new key at each call, as an argument with no name."""
+    return "Placeholder" in name
+
+
+def is_saved_as(variable: str, names: Container[str]) -> bool:
+    """Keras saves a variable twice, and the graph numbers the second."""
+    return variable in names or re.sub(r"_\d+$", "", variable) in names
+
+
+def earlier_names(node: str) -> Iterator[str]:
+    """What a node may have been called before TensorFlow optimized the graph, likeliest first."""
+    yield node
+    if match := _FEED_OR_FETCH.match(node):
+        yield match[1]
+    while match := _REWRITTEN.fullmatch(node):
+        node = match[1] + match[2]
+        yield node
+    # Rewrites add suffixes, and an inlined function's nodes go under the name of its call.
+    node = node.removeprefix("Func/")
+    while (end := max(map(node.rfind, "/_-"))) > 0:
+        node = node[:end]
+        yield node
+
+
+@functools.lru_cache(maxsize=4096)
+def distance_from_user(path: str) -> int:
+    """A stock client's paths are from its own machine, so only their form tells whose they are."""
+    if _TENSORFLOW.search(path):
+        return 2
+    if _INSTALLED.search(path):
+        return 1
+    return 2 if _STANDARD.search(path) else 0

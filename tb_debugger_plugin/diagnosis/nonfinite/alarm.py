@@ -1,0 +1,36 @@
+"""When to look for harm again after a finding, for every source."""
+
+from collections.abc import Callable
+
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
+
+
+class Alarm:
+    """One fault ruins all that follows, so it gives one finding. For one thread at a time."""
+
+    def __init__(self) -> None:
+        # While it is not, a source need track nothing. Only this class sets it.
+        self.is_armed = True
+        self._harmed_step = -1
+        self._places: set[object] = set()
+
+    def trip(self, step: int) -> bool:
+        """Harm has shown in this step. False if that is the last harm's aftermath."""
+        if not self.is_armed:
+            return False
+        self.is_armed, self._harmed_step = False, step
+        return True
+
+    def end_step(self, step: int | None, is_healthy: Callable[[], bool]) -> None:
+        """A later step with a finite loss and finite state shows that the program has recovered.
+
+        `step` is None in a program that does not train, where nothing lasts from step to step.
+        """
+        if not self.is_armed and (step is None or step > self._harmed_step):
+            self.is_armed = is_healthy()
+
+    def is_new(self, harm: Harm) -> bool:
+        """True once for each culprit's line, however often the program recovers and fails there."""
+        is_new = harm.trail.place not in self._places
+        self._places.add(harm.trail.place)
+        return is_new

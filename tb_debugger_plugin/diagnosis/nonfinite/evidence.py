@@ -1,0 +1,110 @@
+"""The sentence that says which numbers gave the first bad element."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Pointwise
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NUMBERS, spell
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Element, Operand, Origin
+from tb_debugger_plugin.diagnosis.nonfinite.walk import part_of, read_by
+from tb_debugger_plugin.messages.graph import Phase
+from tb_debugger_plugin.tensors.decode import Array, is_float, numpy_dtype
+from tb_debugger_plugin.tensors.health import health_of, real_numbers
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+_FORMULAS = {"addcdiv": "{0} + step * {1} / {2}", "addcmul": "{0} + step * {1} * {2}"}
+_LISTED_OPERANDS = 3
+_ALREADY = {
+    Origin.BATCH: "the input holds {}",
+    Origin.STATE: "{name} already holds {}",
+    Origin.UNSEEN: "{name} holds {}",
+    Origin.UNINITIALIZED: "memory that was never written holds {}",
+    Origin.DELIBERATE: "{function} writes {}",
+}
+
+
+class Reading(NamedTuple):
+    """The numbers that an op read from one operand to make the element. None if they are lost."""
+
+    operand: Operand
+    numbers: Array | None
+
+
+def readings(element: Element) -> list[Reading]:
+    return [
+        Reading(operand, None if array is None else real_numbers(part_of(array, region)))
+        for operand, region in read_by(element)
+        for array in [operand.snapshot.array]
+    ]
+
+
+def largest(dtype: str) -> float:
+    element = numpy_dtype(dtype)
+    if element is None or not is_float(dtype):
+        return math.inf
+    if element.type.__module__ == "numpy":
+        return float(np.finfo(element).max)
+    # Not at the top, since it is slow to import.
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(element).max)  # type: ignore[no-untyped-call]
+
+
+def sentence(element: Element) -> str:
+    """Such as `log(0.0) = -inf at [3, 7]`."""
+    occurrence, result = element.occurrence, spell(NUMBERS[element.kind])
+    place = f" at {list(element.position)}" if element.position else ""
+    origin = Origin.BATCH if occurrence.op.phase is Phase.INPUT else occurrence.origin
+    if occurrence.origin is Origin.RECEIVED:
+        # An index into a collective's buffer, such as a bucket of DDP's, would tell nothing.
+        return f"{result} came from another rank, by {occurrence.function}"
+    if origin is Origin.UNSEEN and occurrence.op.type == "compiled":
+        return f"compiled code gave {result} in {occurrence.op.name}{place}"
+    if origin in _ALREADY:
+        names = {"name": occurrence.op.name, "function": occurrence.function}
+        return _ALREADY[origin].format(result, **names) + place
+    within = f", in the gradient of {occurrence.gradient_of}" if occurrence.gradient_of else ""
+    return f"{_expression(element)} = {result}{place}{within}"
+
+
+def _expression(element: Element) -> str:
+    occurrence = element.occurrence
+    function, read = occurrence.function, readings(element)
+    if function == "cast":
+        return f"{occurrence.outputs[element.slot].dtype}({_describe(read[0]) if read else '…'})"
+    if not isinstance(occurrence.index_map, Pointwise):
+        # Indices and masks say little about a bad number.
+        read = [each for each in read if is_float(each.operand.snapshot.dtype)]
+    if function not in _FORMULAS and len(read) > _LISTED_OPERANDS:
+        # Weights, statistics and settings would bury the data, which comes first.
+        known = [each for each in read if each.numbers is not None]
+        return f"{function}({_describe(known[0])}, …)" if known else f"{function}(…)"
+    terms = [_describe(each) for each in read]
+    if function in _INFIX and len(terms) == 2:
+        left, right = (f"({term})" if term.startswith("-") else term for term in terms)
+        return f"{left if function == 'pow' else terms[0]} {_INFIX[function]} {right}"
+    if function in _FORMULAS and len(terms) >= 3:
+        return _FORMULAS[function].format(*terms)
+    expression = ", ".join(terms)
+    for each in function.split("+"):
+        expression = f"{each}({expression})"
+    return expression
+
+
+def _describe(reading: Reading) -> str:
+    numbers = reading.numbers
+    if numbers is None:
+        return "x"
+    if numbers.size == 1:
+        alone = "" if numbers.ndim == 0 or reading.operand.snapshot.shape != (1,) else "only "
+        return alone + spell(numbers.item())
+    health = health_of(numbers)
+    if health is None or not health.count:
+        return "no values"
+    with np.errstate(all="ignore"):
+        low, high = spell(numbers.min().item()), spell(numbers.max().item())
+    if low == high and health.nan in (0, health.count):
+        return f"{health.count} × {low}"
+    return f"{health.count} values" + ("" if health.nan else f" from {low} to {high}")

@@ -1,0 +1,112 @@
+"""Where non-finite values came from, as a source hands it to the diagnosis."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import IndexMap, Shape
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import Position
+from tb_debugger_plugin.messages.graph import Op
+from tb_debugger_plugin.tensors.decode import Array
+
+
+class Layout(NamedTuple):
+    """Where a view's elements lie in the memory that it shares with others, in bytes."""
+
+    offset: int
+    strides: tuple[int, ...]
+    itemsize: int
+
+    def address(self, index: Position) -> int:
+        return self.offset + sum(i * stride for i, stride in zip(index, self.strides, strict=True))
+
+    def index_at(self, address: int, shape: Shape) -> Position | None:
+        rest, index = address - self.offset, [0] * len(shape)
+        for axis in sorted(range(len(shape)), key=lambda axis: -self.strides[axis]):
+            if self.strides[axis] and shape[axis] > 1 and rest > 0:
+                index[axis] = min(rest // self.strides[axis], shape[axis] - 1)
+                rest -= index[axis] * self.strides[axis]
+        return tuple(index) if 0 <= rest < self.itemsize else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Snapshot:
+    """A tensor as it was when an op read or wrote it."""
+
+    dtype: str
+    shape: Shape
+    # The kinds of non-finite element that it holds.
+    kinds: int
+    # None if it was overwritten, or there was no room to keep it.
+    array: Array | None = None
+    # None for a tensor that shares no memory.
+    layout: Layout | None = None
+
+
+class Write(NamedTuple):
+    occurrence: "Occurrence"
+    slot: int
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.occurrence.outputs[self.slot]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operand:
+    name: str
+    snapshot: Snapshot
+    # Its place among the op's inputs. None for a plain number that the program wrote.
+    slot: int | None = None
+    # The ops that put non-finite values in its memory, newest first.
+    writes: tuple[Write, ...] = ()
+
+
+class Origin(Enum):
+    COMPUTED = auto()
+    # An infinity that the program wrote on purpose, as in a mask.
+    DELIBERATE = auto()
+    # These three were non-finite already when they were first seen.
+    BATCH = auto()
+    STATE = auto()
+    UNSEEN = auto()
+    UNINITIALIZED = auto()
+    # A collective brought it from another rank.
+    RECEIVED = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Occurrence:
+    """One run of an op that gave non-finite values."""
+
+    op: Op
+    step: int
+    # What it computes, in a word that is the same in every framework: log, div, softmax.
+    function: str
+    # The outputs that are non-finite, by slot.
+    outputs: dict[int, Snapshot]
+    operands: tuple[Operand, ...] = ()
+    index_map: IndexMap = field(default_factory=IndexMap)
+    origin: Origin = Origin.COMPUTED
+    # The function whose gradient it is a part of.
+    gradient_of: str = ""
+    # The length of the longest path behind it.
+    depth: int = 0
+    # Stands in for the operands once the path behind has been cut: its culprit, and its length.
+    shortcut: "tuple[Element, int] | None" = None
+    # It ran in a replay of a compiled step, and not in the step itself.
+    replayed: bool = False
+
+    @property
+    def is_unintended(self) -> bool:
+        return self.origin not in (Origin.DELIBERATE, Origin.UNINITIALIZED)
+
+
+class Element(NamedTuple):
+    """One non-finite element of an op's output."""
+
+    occurrence: Occurrence
+    slot: int
+    # None where the trail has passed through a tensor whose elements were not kept.
+    position: Position | None
+    kind: int

@@ -1,0 +1,86 @@
+"""Lets the user's gates and conditions act on ops, and serves the program while it is paused."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tb_debugger_plugin.control.coverage import needs_value
+from tb_debugger_plugin.control.decide import Stop
+from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
+from tb_debugger_plugin.messages.events import Value
+from tb_debugger_plugin.messages.graph import GRADIENT, INPUT, Op, Output, TensorId
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.steps import StepCounter
+from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.slices import Index
+
+
+class Inspector(ABC):
+    """A probe's `PausedProgram`. Only the thread that runs the ops uses it."""
+
+    def __init__(self, reporter: Reporter, steps: StepCounter) -> None:
+        self._reporter = reporter
+        self._steps = steps
+        self._is_paused = False
+        # The tensors of the op that the program is paused on.
+        self._paused: dict[TensorId, Any] = {}
+
+    @abstractmethod
+    def publish(self) -> None:
+        """Send the graph, as far as this step has shown it."""
+
+    @abstractmethod
+    def replace(self, tensor: TensorId, slices: tuple[Index, ...], numbers: Array) -> Value: ...
+
+    @abstractmethod
+    def _held(self) -> Iterable[tuple[Role, str, Any]]:
+        """The program's state as it is now. A gradient goes by its parameter's name."""
+
+    @abstractmethod
+    def _value(self, name: TensorId, item: Any, whole: bool) -> Value:
+        """With its health, and with its elements only if `whole`."""
+
+    def show(
+        self, op: Op, inputs: Sequence[Any], outputs: Sequence[Any], whole: bool = False
+    ) -> None:
+        """An op has run. With `whole`, its outputs are sent even if they have no gate."""
+        for name, dtype in self._outputs(op, outputs):
+            settings = self._reporter.settings
+            sent = whole or name in settings.gates
+            if not (sent or needs_value(settings, self._steps.number, op, dtype)):
+                continue
+            value = self._output_value(name, outputs[name.slot], sent)
+            if stop := self._reporter.observe(value, op.type):
+                self._paused = {TensorId(op.name, i, INPUT): each for i, each in enumerate(inputs)}
+                self._paused |= {TensorId(op.name, i): each for i, each in enumerate(outputs)}
+                self.pause(stop, value)
+
+    def pause(self, stop: Stop, value: Value | None) -> bool:
+        self.publish()
+        self._is_paused = True
+        try:
+            return self._reporter.pause(stop, self._steps.number, value, self)
+        finally:
+            self._is_paused, self._paused = False, {}
+
+    def fetch(self, tensor: TensorId) -> Value | None:
+        if tensor in self._paused:
+            return self._output_value(tensor, self._paused[tensor], whole=True)
+        found = (item for _, name, item in self._listed() if name == tensor)
+        return next((self._value(tensor, item, whole=True) for item in found), None)
+
+    def state(self) -> list[tuple[str, Value]]:
+        listed = self._listed()
+        return [(role.value, self._value(name, item, whole=False)) for role, name, item in listed]
+
+    def _outputs(self, op: Op, outputs: Sequence[Any]) -> Iterable[Output]:
+        return op.outputs
+
+    def _output_value(self, name: TensorId, item: Any, whole: bool) -> Value:
+        """Of a tensor that an op read or wrote."""
+        return self._value(name, item, whole)
+
+    def _listed(self) -> Iterator[tuple[Role, TensorId, Any]]:
+        for role, name, item in self._held():
+            if role in STATE_ROLES or role is Role.GRADIENT:
+                yield role, TensorId(name, 0, GRADIENT if role is Role.GRADIENT else ""), item

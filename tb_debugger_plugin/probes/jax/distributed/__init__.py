@@ -1,0 +1,1 @@
+"""Jobs of `jax.distributed`: which rank this is, and the shards that it holds."""

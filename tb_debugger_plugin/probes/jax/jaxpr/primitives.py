@@ -1,0 +1,95 @@
+"""What JAX's primitives compute, in the words of the diagnosis."""
+
+from typing import Any
+
+from tb_debugger_plugin.diagnosis.nonfinite import index_maps
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Axes, IndexMap, Region, Shape
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import Position
+
+_POINTWISE = frozenset(
+    """abs acos acosh add add_any asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp
+    complex conj convert_element_type cos cosh digamma div erf erf_inv erfc exp exp2
+    expm1 floor igamma igammac imag integer_pow lgamma log log1p logistic max min mul neg nextafter
+    polygamma pow real reduce_precision rem round rsqrt sign sin sinh sqrt square stop_gradient sub
+    tan tanh""".split()  # noqa: SIM905
+)
+_MOVERS = frozenset(
+    """all_gather all_to_all concatenate dynamic_slice dynamic_update_slice gather pad ppermute rev
+    scatter slice sort split stack tile top_k unstack""".split()  # noqa: SIM905
+)
+_RENAMED = {
+    "add_any": "add",
+    "conv_general_dilated": "conv",
+    "convert_element_type": "cast",
+    "dot_general": "matmul",
+    "integer_pow": "pow",
+    "logistic": "sigmoid",
+    "max": "maximum",
+    "min": "minimum",
+    "select_n": "where",
+}
+
+
+class _PointwiseOnDevices(index_maps.Pointwise):
+    """A number on each device has the first axis alone."""
+
+    def region(self, operand: str, shape: Shape, index: Position) -> Region:
+        return super().region(operand, shape, index[:1] if len(shape) == 1 else index)
+
+
+def function_of(primitive: str) -> str:
+    return _RENAMED.get(primitive, primitive.removeprefix("reduce_"))
+
+
+def index_map(equation: Any, is_sharded: bool) -> IndexMap:
+    """Inside a `shard_map`, values have one more axis in front, which counts the devices."""
+    name, params = equation.primitive.name, equation.params
+    if name == "select_n" and len(equation.invars) == 3:
+        return index_maps.Selected("0", "2", "1")
+    if name in _POINTWISE:
+        return _PointwiseOnDevices() if is_sharded else index_maps.Pointwise()
+    rank = len(getattr(equation.invars[0].aval, "shape", ())) if equation.invars else 0
+    if name in _MOVERS or (is_sharded and _layout(equation, rank)):
+        return index_maps.Moved()
+    if is_sharded:
+        return IndexMap()
+    if name == "dot_general":
+        return _contraction(equation)
+    if name.startswith("reduce_") and "axes" in params:
+        return index_maps.Along(tuple(params["axes"]))
+    if name.startswith("cum"):
+        return index_maps.Along((params["axis"],))
+    return _layout(equation, rank) or IndexMap()
+
+
+def _layout(equation: Any, rank: int) -> IndexMap | None:
+    name, params = equation.primitive.name, equation.params
+    if name == "broadcast_in_dim":
+        return index_maps.Rearranged(tuple(params["broadcast_dimensions"]))
+    if name == "transpose":
+        order = list(params["permutation"])
+        return index_maps.Rearranged(tuple(order.index(axis) for axis in range(rank)))
+    if name == "reshape" and params.get("dimensions") is not None:
+        return index_maps.Moved()
+    if name in ("reshape", "squeeze"):
+        return index_maps.Reshaped(tuple(equation.outvars[0].aval.shape))
+    return None
+
+
+def _contraction(equation: Any) -> IndexMap:
+    """The output has the batch axes, then the left factor's other axes, then the right one's."""
+    summed, batched = equation.params["dimension_numbers"]
+    following = len(batched[0])
+    sides: list[Axes] = []
+    for side, variable in enumerate(equation.invars):
+        axes: list[int | None] = []
+        for axis in range(len(variable.aval.shape)):
+            if axis in summed[side]:
+                axes.append(None)
+            elif axis in batched[side]:
+                axes.append(list(batched[side]).index(axis))
+            else:
+                axes.append(following)
+                following += 1
+        sides.append(tuple(axes))
+    return index_maps.Contracted("0", "1", *sides)

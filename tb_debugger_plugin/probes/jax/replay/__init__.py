@@ -1,0 +1,1 @@
+"""Runs a jitted function again, compiled or op by op."""

@@ -1,0 +1,74 @@
+"""Keras on JAX: its models, and the names and roles of the variables that it passes as lists."""
+
+import re
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from tb_debugger_plugin.diagnosis.roles import Role
+from tb_debugger_plugin.probes.jax.jaxpr.ports import TrainerStep
+from tb_debugger_plugin.probes.jax.probe import JaxProbe
+from tb_debugger_plugin.probes.keras.internals import JAX_TRAINER, MODEL, back_end
+from tb_debugger_plugin.probes.replay.framework import Port
+from tb_debugger_plugin.probes.support.imports import when_imported
+
+_STATE = re.compile(r"state/(\d)/(\d+)")
+_LOGGED_LOSS = "result/0/loss"
+_RESULT = re.compile(r"result/1/(?:(\d)/)?(\d+)")
+
+
+def follow(probe: JaxProbe) -> None:
+    def follow_models() -> None:
+        if back_end() == "jax":
+            probe.models.follow(MODEL, "Model", ["__call__", "stateless_call"])
+
+    probe.trainer = _describe_step
+    probe.patches.on_removal(when_imported(MODEL, follow_models))
+
+
+def _describe_step(arguments: list[Port], results: list[Port], trains: bool) -> TrainerStep | None:
+    if (model := _calling_model()) is None:
+        return None
+    groups = [
+        (model.trainable_variables, Role.PARAMETER),
+        (model.non_trainable_variables, Role.BUFFER),
+        *([(model.optimizer.variables, Role.OPTIMIZER)] if trains else []),
+        (model.metrics_variables, Role.OTHER),
+    ]
+    is_many = any(each.name.startswith("super_batch") for each in arguments)
+    logged = [i for i, each in enumerate(results) if each.name == _LOGGED_LOSS]
+    step = TrainerStep(
+        [*arguments], [*results], model.steps_per_execution if is_many else 1, logged
+    )
+    for i, port in enumerate(arguments):
+        if match := _STATE.fullmatch(port.name):
+            step.arguments[i] = _port(port, groups, int(match[1]), int(match[2]))
+    for i, port in enumerate(results):
+        if match := _RESULT.fullmatch(port.name):
+            # `predict` gives back the second group alone.
+            step.results[i] = _port(port, groups, int(match[1] or 1), int(match[2]))
+        elif port.role is not Role.LOSS and logged and (trains or port.name != _LOGGED_LOSS):
+            # A metric may be NaN, as when a batch lacks a class.
+            step.results[i] = port._replace(role=Role.OTHER)
+    return step
+
+
+def _calling_model() -> Any:
+    """The model whose `fit`, `evaluate` or `predict` is making this call, if one is."""
+    keras = sys.modules.get("keras")
+    frame: FrameType | None = sys._getframe(1)
+    while keras and frame is not None:
+        is_trainer = frame.f_globals.get("__name__") == JAX_TRAINER
+        if is_trainer and isinstance(model := frame.f_locals.get("self"), keras.Model):
+            return model
+        frame = frame.f_back
+    return None
+
+
+def _port(port: Port, groups: Sequence[tuple[Sequence[Any], Role]], group: int, index: int) -> Port:
+    if group >= len(groups) or index >= len(groups[group][0]):
+        return port
+    variable, role = groups[group][0][index], groups[group][1]
+    is_seed = role is Role.BUFFER and "int" in variable.dtype
+    return Port(variable.path, Role.OTHER if is_seed else role, port.is_float)

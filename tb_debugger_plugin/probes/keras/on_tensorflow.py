@@ -1,0 +1,101 @@
+"""Keras on TensorFlow: its layers as scopes, and each of its batches as a step."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tb_debugger_plugin.probes.keras.internals import (
+    LAYER,
+    TENSORFLOW_STEPS,
+    TENSORFLOW_TRAINER,
+    trainer_in,
+)
+from tb_debugger_plugin.probes.keras.names import scope_of
+from tb_debugger_plugin.probes.keras.step_functions import wrap_step_functions
+from tb_debugger_plugin.probes.replay.framework import Port
+from tb_debugger_plugin.probes.support.error_boundary import tolerating
+from tb_debugger_plugin.probes.support.imports import when_imported
+from tb_debugger_plugin.probes.tensorflow import internals
+from tb_debugger_plugin.probes.tensorflow.graph import notes
+from tb_debugger_plugin.probes.tensorflow.probe import TensorFlowProbe
+
+Function = Callable[..., Any]
+
+
+def follow(probe: TensorFlowProbe) -> None:
+    patches = probe.patches
+
+    # These run inside the program's import, which another release of Keras must not break.
+    def wrap_trainer() -> None:
+        with tolerating():
+            trainer = trainer_in(TENSORFLOW_TRAINER, "TensorFlow")
+            wrap_step_functions(patches, trainer, ("train", "test"), _batch_by_batch)
+        patches.on_removal(when_imported(LAYER, wrap_layers))
+
+    def wrap_layers() -> None:
+        with tolerating():
+            place = sys.modules[LAYER].Layer, "__call__"
+            internals.patch(patches, place, functools.partial(_call_layer, probe))
+
+    probe.unwrap, probe.functions.rename = _unwrap, _step_name
+    patches.on_removal(when_imported(TENSORFLOW_TRAINER, wrap_trainer))
+
+
+def _unwrap(tensor: Any) -> Any:
+    keras = sys.modules.get("keras")
+    return tensor.value if keras and isinstance(tensor, keras.Variable) else tensor
+
+
+def _step_name(name: str, trains: bool, results: Sequence[Port]) -> str:
+    if not name.startswith(TENSORFLOW_STEPS):
+        return name
+    is_test = any(port.name == "loss" for port in results)
+    return "train_step" if trains else "test_step" if is_test else "predict_step"
+
+
+def _batch_by_batch(model: Any, job: str, function: Function, batches: Any) -> Any:
+    """With `steps_per_execution`, Keras loops over an iterator in the graph, out of our sight.
+
+    Given the batches themselves, it calls the same compiled step once for each.
+    """
+    if model.steps_per_execution > 1 and isinstance(batches, tf.data.Iterator):
+        batches = list(itertools.islice(batches, model.steps_per_execution))
+        if not batches:
+            raise StopIteration
+    return function(batches)
+
+
+def _call_layer(probe: TensorFlowProbe, original: Function) -> Function:
+    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        if probe.boundary.is_off:
+            return original(layer, *args, **kwargs)
+        scopes = notes.scopes()
+        is_step = (
+            not scopes
+            and probe.hooks.is_watching_eager()
+            and probe.run(_is_model, layer, args)
+            and probe.run(probe.eager.before_model)
+        )
+        outer = scopes[-1] if scopes else None
+        # Keras has an error of its own for a layer that was never initialized.
+        scopes.append(scope_of(layer, outer) if hasattr(layer, "name") else outer or "")
+        outputs = None
+        try:
+            outputs = original(layer, *args, **kwargs)
+        finally:
+            scopes.pop()
+            if is_step:
+                probe.run(probe.eager.after_model, outputs)
+        return outputs
+
+    return call
+
+
+def _is_model(layer: Any, args: Any) -> bool:
+    keras = sys.modules["keras"]
+    is_symbolic = any(isinstance(each, keras.KerasTensor) for each in tf.nest.flatten(args))
+    return not is_symbolic and (isinstance(layer, keras.Model) or bool(layer.trainable_weights))

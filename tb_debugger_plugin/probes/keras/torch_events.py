@@ -1,0 +1,114 @@
+"""Reads Keras's loop on PyTorch. Layers are modules there, but names and optimizers are its own."""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from tb_debugger_plugin.diagnosis.roles import Role
+from tb_debugger_plugin.probes.keras.internals import stored_tensor
+from tb_debugger_plugin.probes.keras.names import is_model, scope_of, variables_of
+from tb_debugger_plugin.probes.steps import EVALUATE
+from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch.internals import shielded
+from tb_debugger_plugin.probes.torch.loop.events import Entered, LoopEvents
+from tb_debugger_plugin.probes.torch.loop.training import Training
+from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, Scope
+
+
+class KerasEvents:
+    """An `enter` method that gives something true is followed by its `leave`."""
+
+    def __init__(self, training: Training, events: LoopEvents) -> None:
+        self.boundary = training.boundary
+        self.leave_layer = events.leave_module
+        self.on_scale = events.on_scale
+        self._training = training
+        self._events = events
+        # By id, since a layer need not be hashable.
+        self._seen = weakref.WeakValueDictionary[int, Any]()
+        self._models: set[int] = set()
+
+    def claim(self, layer: type, optimizer: type) -> None:
+        state = self._training.state
+        state.foreign_modules, state.foreign_optimizers = (layer,), (optimizer,)
+
+    @shielded
+    def enter_execution(self) -> bool:
+        training = self._training
+        # Under `guard`, or when a step calls `predict`, the step has begun already.
+        return (
+            training.is_watching() and training.guard.current is None and not training.is_in_batch
+        )
+
+    @shielded
+    def begin_batch(self, model: Any, trains: bool) -> None:
+        self._learn(model)
+        self._training.begin_batch(trains)
+
+    @shielded
+    def leave_execution(self) -> None:
+        self._training.end_batches()
+
+    @shielded
+    def enter_layer(self, layer: Any) -> Entered | None:
+        training, events = self._training, self._events
+        if not training.is_watching():
+            return None
+        self._learn(layer)
+        outer = training.names.scope
+        name = scope_of(layer, outer.name if events.depth else None)
+        path = scope_of(layer, outer.path if events.depth else None)
+        return events.enter_scope(Scope(name, path), id(layer), id(layer) in self._models)
+
+    @shielded
+    def on_loss(self, loss: Any) -> None:
+        """What `evaluate` puts out is its loss."""
+        if self._training.is_watching() and self._training.steps.key is EVALUATE:
+            self._training.checks.check_output(loss)
+
+    @shielded
+    def enter_update(self, gradients: Any) -> bool:
+        training = self._training
+        if not training.is_watching() or training.names.scope is OPTIMIZER:
+            return False
+        if isinstance(gradients, list | tuple):
+            with internals.quietly():
+                training.stats.measure_gradients(gradients)
+        training.begin_update(risky=True)
+        return True
+
+    @shielded
+    def leave_update(self, optimizer: Any) -> None:
+        # Only now, since its first update may be what builds it.
+        if self._is_new(optimizer):
+            self._add((Role.OPTIMIZER, variable) for variable in optimizer.variables)
+        self._events.after_update()
+
+    @shielded
+    def on_symbolic(self, enters: bool) -> None:
+        """Keras learns a layer's shapes by running it on made-up values."""
+        if self._training.is_on_its_thread():
+            state = self._training.probe_state
+            (state.suspend if enters else state.resume)()
+
+    def _is_new(self, owner: Any) -> bool:
+        if id(owner) in self._seen:
+            return False
+        self._seen[id(owner)] = owner
+        return True
+
+    def _learn(self, layer: Any) -> None:
+        """A layer with no `build` may get its sublayers' variables only as each is first called."""
+        if not self._is_new(layer):
+            return
+        self._add(variables_of(layer))
+        self._models.discard(id(layer))
+        if is_model(layer) or layer.trainable_weights:
+            self._models.add(id(layer))
+        with internals.quietly():
+            self._events.note_new_state()
+
+    def _add(self, variables: Iterable[tuple[Role, Any]]) -> None:
+        with internals.quietly():
+            for role, variable in variables:
+                self._training.state.add_named(role, variable.path, stored_tensor(variable))

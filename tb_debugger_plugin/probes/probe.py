@@ -1,0 +1,101 @@
+"""What every framework's probe is, as an attachment sees it."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tb_debugger_plugin.messages.findings import Finding
+from tb_debugger_plugin.phrases import describe_error
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.steps import StepCounter
+from tb_debugger_plugin.probes.support.error_boundary import ErrorBoundary
+from tb_debugger_plugin.probes.support.patches import Patches
+
+T = TypeVar("T")
+
+
+class Probe(ABC):
+    """No method lets an error of its own reach the program."""
+
+    def __init__(self, reporter: Reporter, steps: StepCounter) -> None:
+        self.reporter = reporter
+        self.steps = steps
+        # Every change to the framework goes through this, so that closing takes it off.
+        self.patches = Patches()
+        self.boundary = ErrorBoundary(self._on_failure)
+        self._error = ""
+
+    @abstractmethod
+    def install(self, trace: bool) -> None:
+        """Patch the framework. Without `trace`, only guarded steps need be watched."""
+
+    @abstractmethod
+    def may_train(self) -> bool:
+        """Whether a program that has not trained in this framework looks as if it will."""
+
+    @abstractmethod
+    def takes(self, tensor: Any) -> bool:
+        """Whether it is a tensor of this framework's."""
+
+    @abstractmethod
+    def watch(self, tensor: Any, name: str) -> None: ...
+
+    @abstractmethod
+    def pause(self) -> None: ...
+
+    @abstractmethod
+    def _diagnose(self, error: Exception) -> None:
+        """Look for the harm behind an exception that nothing caught."""
+
+    @abstractmethod
+    def _finish(self) -> None:
+        """The last checks."""
+
+    @abstractmethod
+    def _stop(self) -> None:
+        """Do no more work. It may be called from inside an op."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.reporter.findings
+
+    def run(self, work: Callable[..., T], *args: Any) -> T | None:
+        """Do the probe's own work. An error in it turns the probe off, and gives None."""
+        return self.boundary.run(work, *args)
+
+    def guard(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call one training step at full speed."""
+        return function(*args, **kwargs)
+
+    def is_repeating(self) -> bool:
+        """Whether the program's Python is running for a replay or a compiler, and not for real."""
+        return False
+
+    def on_exception(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            self._error = describe_error(error)
+            # The program is ending already, with an exception that must still be shown.
+            with contextlib.suppress(SystemExit):
+                self.run(self._diagnose, error)
+
+    def turn_off(self) -> None:
+        """It touches nothing that a forked child shares with its parent."""
+        self.boundary.turn_off()
+        self._stop()
+
+    def close(self) -> None:
+        try:
+            with contextlib.suppress(SystemExit):
+                self.run(self._finish)
+        finally:
+            self.turn_off()
+            self.patches.remove()
+            self.reporter.close(self._step_count(), self._error)
+
+    def _step_count(self) -> int:
+        return self.steps.count
+
+    def _on_failure(self) -> None:
+        self._stop()
+        self.reporter.captures.close("The probe failed.")

@@ -1,0 +1,210 @@
+"""The observer that keeps, for each non-finite output, the op that made it and what it read."""
+
+import functools
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from tb_debugger_plugin.diagnosis.nonfinite import harms
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Moved, Selected
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import (
+    Copy,
+    MemoryBudget,
+    Seen,
+    Site,
+    adopted,
+    assumed,
+    computed,
+    kinds_among,
+    outside,
+)
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
+    Occurrence,
+    Operand,
+    Origin,
+    Snapshot,
+    Write,
+)
+from tb_debugger_plugin.diagnosis.nonfinite.walk import (
+    Trail,
+    trace_write,
+)
+from tb_debugger_plugin.messages.graph import Op
+from tb_debugger_plugin.probes.replay.framework import NotReplayableError, Tensors, Tracked
+from tb_debugger_plugin.probes.support.frames import read_line
+
+# The program waits for a replay, and nobody asked it to.
+MAX_SECONDS = 300
+_CARRIERS = frozenset({"add", "cast", "identity", "stop_gradient"})
+
+
+class HarmedLoss(BaseException):
+    """Ends a replay, since nothing after the loss can be its cause."""
+
+    def __init__(self, harm: Harm) -> None:
+        self.harm = harm
+
+
+def trail_of(tracked: Tracked) -> Trail | None:
+    """None if it is finite, or has no known past."""
+    return trace_write(tracked.write)
+
+
+class Recorder:
+    wants_every_op = False
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.step = 0
+        # The latest that nobody asked for.
+        self.newest: Write | None = None
+        self.has_met_bad_loss = False
+        self._tensors = tensors
+        self._budget = MemoryBudget()
+        self._checks_loss = self._is_replay = False
+        self._deadline = float("inf")
+        self._first_step = 0
+        self._step_loop: str | None = ""
+        self._loops: dict[str, int] = {}
+        self._iterations: dict[Occurrence, dict[str, int]] = {}
+        self._exchanges: dict[Hashable, list[Occurrence]] = {}
+
+    def begin(self, step: int, checks_loss: bool, is_replay: bool = False, length: int = 1) -> None:
+        """With a `length` above one, each iteration of the outermost loop is a step."""
+        self._first_step, self._step_loop = step, None if length > 1 else ""
+        self._is_replay = is_replay
+        self.step, self._checks_loss, self.has_met_bad_loss = step, checks_loss, False
+        self._deadline = time.monotonic() + MAX_SECONDS
+        self._loops.clear()
+        self._iterations.clear()
+        self._exchanges.clear()
+
+    def op(self, site: Site, operands: Sequence[Tracked], outputs: Sequence[Any]) -> list[Tracked]:
+        results = [Tracked(output) for output in outputs]
+        moves = isinstance(site.index_map, Moved) or site.function == "cast"
+        if moves and len(operands) == 1 and operands[0].is_literal:
+            for result in results:
+                result.is_literal = self.kinds(result) == self.kinds(operands[0])
+                result.snapshot = self._snapshot(operands[0]) if result.is_literal else None
+        bad = {i: each for i, each in enumerate(results) if self.kinds(each)}
+        if bad and not all(each.is_literal for each in bad.values()):
+            self._note(self._occurrence(site, operands, bad), bad)
+        return results
+
+    def loss(self, loss: Tracked) -> None:
+        kinds = self.kinds(loss)
+        self.has_met_bad_loss |= bool(kinds)
+        if kinds and self._checks_loss and (harm := harms.in_loss(trail_of(loss), kinds)):
+            raise HarmedLoss(harm)
+
+    def notes(self, harm: Harm) -> list[str]:
+        """Where in its loops the culprit ran, if the latest replay ran it."""
+        loops = self._iterations.get(harm.trail.culprit, {})
+        return [f"It came in iteration {n} of {loop}, counted from 0." for loop, n in loops.items()]
+
+    def kinds(self, tracked: Tracked) -> int:
+        if tracked.kinds is None:
+            tracked.kinds = self._tensors.kinds(tracked.tensor)
+        return tracked.kinds
+
+    def is_spoiled(self, tracked: Tracked) -> bool:
+        return tracked.write is not None and bool(self.kinds(tracked) & NAN)
+
+    def iteration(self, loop: str, number: int | None) -> None:
+        if number is None:
+            self._loops.pop(loop, None)
+            return
+        if self._step_loop in (None, loop):
+            self._step_loop, self.step = loop, self._first_step + number
+        else:
+            self._loops[loop] = number
+        if time.monotonic() > self._deadline:
+            raise NotReplayableError(f"it took more than {MAX_SECONDS} s")
+
+    def snapshot(self, tracked: Tracked) -> Snapshot:
+        return self._snapshot(tracked, Copy.FOR_CULPRIT)
+
+    def own_part(self, tracked: Tracked) -> Tracked:
+        part = self._tensors.own_part(tracked.tensor)
+        return tracked if part is tracked.tensor else Tracked(part)
+
+    def explain(self, call: Op, result: Tracked) -> None:
+        """Give a past to a result that no op computed: a constant, or an argument passed on."""
+        if not result.is_literal:
+            self._adopt(result, call)
+            return
+        operand, output = Operand("0", self._snapshot(result)), Tracked(result.tensor)
+        origin = Origin.COMPUTED if self.kinds(result) & NAN else Origin.DELIBERATE
+        filled = assumed(call, origin, self.step, self._snapshot(output), "full", (operand,))
+        self._note(filled, {0: result})
+
+    def mark_unseen(self, op: Op, tracked: Tracked, is_received: bool = False) -> Write:
+        """For values that the program really got, and that no replay has."""
+        origin = Origin.RECEIVED if is_received else Origin.UNSEEN
+        tracked.write = Write(assumed(op, origin, self.step, self.snapshot(tracked)), 0)
+        return tracked.write
+
+    def _occurrence(
+        self, site: Site, operands: Sequence[Tracked], bad: dict[int, Tracked]
+    ) -> Occurrence:
+        for each in operands:
+            if self.kinds(each) and not each.is_literal and each.write is None:
+                self._adopt(each, site.op)
+        inputs = [
+            self._seen(
+                each, str(i), None if each.is_literal else i, (each.write,) if each.write else ()
+            )
+            for i, each in enumerate(operands)
+        ]
+        outputs = {slot: self._seen(each) for slot, each in bad.items()}
+        carries = isinstance(site.index_map, Moved | Selected) or site.function in _CARRIERS
+        occurrence = computed(site, self.step, inputs, outputs, carries)
+        if occurrence.origin is Origin.DELIBERATE:
+            return occurrence
+        occurrence.replayed = self._is_replay
+        is_first = not any(each.write for each in operands)
+        if self._loops and (is_first or kinds_among(outputs.values()) & ~kinds_among(inputs)):
+            self._iterations[occurrence] = dict(self._loops)
+        if site.exchange is not None:
+            self._pool(self._exchanges.setdefault(site.exchange, []), occurrence)
+        return occurrence
+
+    def _pool(self, exchange: list[Occurrence], latest: Occurrence) -> None:
+        """What one of this process's replicas gave to a collective, the others got from it."""
+        exchange.append(latest)
+        givers = [each for each in exchange if any(o.writes for o in each.operands)]
+        for each in exchange:
+            if givers and each not in givers:
+                each.operands, each.origin = givers[0].operands, givers[0].origin
+
+    def _adopt(self, tracked: Tracked, reader: Op) -> None:
+        """Give a past to values that no op of ours wrote."""
+        port = tracked.port
+        op, origin = outside(reader, port.name, port.role) if port else outside(reader)
+        health, line = self._tensors.health(tracked.tensor), read_line(reader.line)
+        self._note(adopted(op, origin, self.step, self._seen(tracked), health, line), {0: tracked})
+
+    def _note(self, occurrence: Occurrence, outputs: dict[int, Tracked]) -> None:
+        for slot, tracked in outputs.items():
+            tracked.write = Write(occurrence, slot)
+        if occurrence.is_unintended:
+            self.newest = Write(occurrence, next(iter(outputs)))
+
+    def _seen(self, tracked: Tracked, *details: Any) -> Seen:
+        return Seen(self.kinds(tracked), functools.partial(self._snapshot, tracked), *details)
+
+    def _snapshot(self, tracked: Tracked, copy: Copy = Copy.IF_ROOM) -> Snapshot:
+        if copy is not Copy.NO:
+            if tracked.snapshot is not None:
+                return tracked.snapshot
+            if tracked.write and tracked.write.snapshot.array is not None:
+                return tracked.write.snapshot
+        tensors, tensor = self._tensors, tracked.tensor
+        bare = Snapshot(*tensors.describe(tensor)[:2], self.kinds(tracked))
+        filled = self._budget.fill(
+            bare, copy, tensors.size(tensor), lambda: tensors.to_array(tensor)
+        )
+        if filled.array is not None:
+            tracked.snapshot = filled
+        return filled

@@ -1,0 +1,243 @@
+"""Replays the calls that gave non-finite results, to find where those began."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+from tb_debugger_plugin.diagnosis.nonfinite import harms
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail
+from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
+from tb_debugger_plugin.messages.graph import Op, Phase, StepKey
+from tb_debugger_plugin.probes.replay.checking.detection import Detection, HarmFound, step_of
+from tb_debugger_plugin.probes.replay.checking.recorder import HarmedLoss, Recorder, trail_of
+from tb_debugger_plugin.probes.replay.checking.unreproduced import harmed, unreproduced
+from tb_debugger_plugin.probes.replay.framework import (
+    Port,
+    Tensors,
+    Tracked,
+    as_note,
+)
+from tb_debugger_plugin.probes.replay.tracker import Tracker
+from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, Window
+from tb_debugger_plugin.probes.support.error_boundary import tolerate
+from tb_debugger_plugin.probes.support.frames import read_line
+
+
+class Replayer:
+    """Where a method finds harm, it raises `HarmFound`."""
+
+    def __init__(self, tensors: Tensors, tracker: Tracker) -> None:
+        self.recorder = Recorder(tensors)
+        # By name, the non-finite kinds that state began with, or was given on purpose.
+        self.initial: dict[str, int] = {}
+        self._tensors = tensors
+        self._tracker = tracker
+
+    def unexpected(self, call: Call, index: int, kinds: int) -> int:
+        port = call.info.state.get(index)
+        meant = self.initial.get(port.name, 0) if port else 0
+        return kinds & ~meant & ~call.info.tolerated.get(index, 0)
+
+    def look_into(self, window: Window, last: Call) -> None:
+        """Run the window's calls again up to this one, and replay each that gives bad results."""
+        try:
+            with _or_else(lambda failure: self._unexplained(window, last, failure)):
+                while last in window.calls[window.position :]:
+                    window.position += 1
+                    self._redo(window, window.calls[window.position - 1])
+        finally:
+            for call in window.calls[: window.position]:
+                self._mark_unseen_outputs(call, is_received=False)
+                self._hand_over(call)
+        self._unexplained(window, last, None)
+
+    def look_into_one(self, call: Call) -> None:
+        """Give pasts to the results of a call that does not train."""
+        arguments = [each for each in call.arguments if isinstance(each, Tracked)]
+        info = call.info
+        is_new = not (call.routine.is_own and self._is_as_before(call, arguments))
+        is_received = False
+        if info.replays.take(urgent=is_new):
+            with _or_else(lambda failure: None):
+                self._replay(call, arguments, checks_loss=False)
+                is_received = call.rests_on_others
+            info.replays.done()
+            info.writes = (call.writes or {}) if call.routine.is_own else {}
+        else:
+            call.writes = info.writes
+        for index in call.results:
+            if index in call.bad_results and index not in (call.writes or ()):
+                self._mark_unseen(call, index, is_received)
+        self._hand_over(call)
+        for tracked in arguments:
+            self._tracker.set_provenance(tracked, tracked.write)
+
+    def state(self, port: Port, tracked: Tracked, key: StepKey) -> None:
+        """Of state that has a past."""
+        if tracked.write and port.role in STATE_ROLES:
+            kinds = tracked.write.snapshot.kinds & ~self.initial.get(port.name, 0)
+            if harm := self._in_state(port, tracked, kinds):
+                raise HarmFound(Detection(harm, tracked.write.occurrence.step, key))
+
+    def eager_update(self, call: Call) -> None:
+        """What one update made and a later step's update reads is the optimizer's state."""
+        for index in call.bad_results:
+            trail = trail_of(call.results[index])
+            if trail is None or trail.deliberate or not _is_computed(trail):
+                continue
+            earlier = [i for i, each in enumerate(trail.chain) if each.occurrence.step < call.step]
+            last = trail.chain[earlier[-1]] if earlier else None
+            if last and last.occurrence.op.phase is Phase.OPTIMIZER and last.position:
+                cut = dataclasses.replace(trail, chain=trail.chain[: earlier[-1] + 1])
+                if harm := harms.in_state(cut, last.kind, "", Role.OPTIMIZER):
+                    raise HarmFound(Detection(harm, last.occurrence.step, call.key))
+
+    def _is_as_before(self, call: Call, arguments: Sequence[Tracked]) -> bool:
+        """Whether the results are bad in the same way as at the last replay, for no new reason."""
+        writes = call.info.writes
+        trails = filter(None, map(trail_of, arguments))
+        places = {trail.place for trail in trails if not trail.deliberate}
+        is_same = places <= call.info.places and all(
+            i in writes and writes[i].snapshot.kinds == kinds
+            for i, kinds in call.bad_results.items()
+        )
+        call.info.places |= places
+        # In an eager step, results go on to the gradients, where a new fault must not be missed.
+        is_mask = (writes[i].occurrence.origin is Origin.DELIBERATE for i in call.bad_results)
+        return is_same and (call.place is None or all(is_mask))
+
+    def _redo(self, window: Window, call: Call) -> None:
+        arguments = [
+            window.rebuilt[each.call][each.slot] if isinstance(each, ResultRef) else each
+            for each in call.arguments
+        ]
+        is_known_bad = bool(call.bad_loss or call.bad_results or call.has_raised)
+        replayed = self._replay_step(call, arguments) if is_known_bad else None
+        if call.has_raised or (call is window.calls[-1] and not window.latest):
+            return
+        # Later calls get what compiled code gives, since a replay rounds differently.
+        results = [Tracked(each) for each in call.routine.rerun([a.tensor for a in arguments])]
+        if replayed is None and self._has_unexpected(call, results):
+            replayed = self._replay_step(call, arguments)
+        for tracked, replayed_result in zip(results, replayed or (), strict=False):
+            tracked.write = replayed_result.write if self.recorder.kinds(tracked) else None
+        for earlier in call.takes_over_from():
+            window.rebuilt.pop(earlier, None)
+        window.rebuilt[call] = results
+
+    def _has_unexpected(self, call: Call, results: list[Tracked]) -> bool:
+        indices = call.info.checked
+        sums = self._tensors.squares([results[i] for i in indices]).result()
+        return any(
+            self.unexpected(call, i, self.recorder.kinds(results[i]))
+            for i, total in zip(indices, sums, strict=True)
+            if total - total != 0
+        )
+
+    def _replay_step(self, call: Call, arguments: list[Tracked]) -> Sequence[Tracked]:
+        ports = call.routine.results
+        # The real call alone decides, where its results tell.
+        is_shared = call.routine.is_shared
+        may_be_harmed = not is_shared or any(i in call.info.state for i in call.bad_results)
+        checks_loss = bool(call.bad_loss) or (may_be_harmed and not call.has_losses)
+        try:
+            results = self._replay(call, arguments, checks_loss)
+        except HarmedLoss as found:
+            raise self._found(found.harm, call) from None
+        found_harms = [
+            harms.in_loss(trail_of(each), self.recorder.kinds(each))
+            for port, each in zip(ports, results, strict=True)
+            if port.role is Role.LOSS and call.bad_loss and not self.recorder.has_met_bad_loss
+        ]
+        by_role = sorted(call.info.state.items(), key=lambda i: STATE_ROLES.index(i[1].role))
+        for index, port in by_role:
+            if not any(found_harms) and (index in call.bad_results or not is_shared):
+                kinds = self.unexpected(call, index, self.recorder.kinds(results[index]))
+                found_harms.append(self._in_state(port, results[index], kinds))
+        if harm := next(filter(None, found_harms), None):
+            raise self._found(harm, call)
+        self._mark_unseen_outputs(call, call.rests_on_others)
+        if self.recorder.has_met_bad_loss:
+            # It was scaled too far, which is no harm.
+            call.bad_loss = 0
+        self._tolerate(call)
+        return results
+
+    def _found(self, harm: Harm, call: Call) -> HarmFound:
+        names = harmed(call) if call.routine.is_shared and not call.has_raised else ""
+        notes = filter(None, [*self.recorder.notes(harm), as_note(call.routine.inexact), names])
+        return HarmFound(Detection(harm, step_of(harm, call.step), call.key, list(notes)))
+
+    def _replay(self, call: Call, arguments: list[Tracked], checks_loss: bool) -> Sequence[Tracked]:
+        self.recorder.begin(call.step, checks_loss, is_replay=True, length=call.length)
+        for tracked, port in zip(arguments, call.info.arguments, strict=True):
+            tracked.port = port if call.place is None else tracked.port
+        results = call.routine.replay(arguments, self.recorder, call.place)
+        for tracked in results:
+            if tracked.write is None and self.recorder.kinds(tracked):
+                self.recorder.explain(self._stand_in(call), tracked)
+        # With stand-ins for the other ranks' values, a replay may spoil what the call did not.
+        real = call.bad_results if call.routine.is_shared else range(len(results))
+        call.writes = {i: write for i in real if (write := results[i].write)}
+        return results
+
+    def _mark_unseen_outputs(self, call: Call, is_received: bool) -> None:
+        """Such as gradients, whose update is another call. State is harm here and now."""
+        for index in call.bad_results if call.routine.is_shared else ():
+            if index not in call.info.state and index not in (call.writes or ()):
+                self._mark_unseen(call, index, is_received)
+
+    def _mark_unseen(self, call: Call, index: int, is_received: bool) -> None:
+        self.recorder.step = call.step
+        write = self.recorder.mark_unseen(self._stand_in(call), call.results[index], is_received)
+        call.writes = {**(call.writes or {}), index: write}
+
+    def _tolerate(self, call: Call) -> None:
+        info = call.info
+        for index, write in (call.writes or {}).items():
+            # The first time, it may yet turn out to be state. A gradient needs its past each time.
+            is_known = info.fed or index in info.writes
+            if index in info.state or (is_known and index not in info.gradients):
+                kinds = write.snapshot.kinds
+                info.tolerated[index] = info.tolerated.get(index, 0) | kinds
+                if port := info.state.get(index):
+                    self.initial[port.name] = self.initial.get(port.name, 0) | kinds
+        info.writes = call.writes or {}
+
+    def _in_state(self, port: Port, tracked: Tracked, kinds: int) -> Harm | None:
+        trail = trail_of(tracked) if kinds else None
+        line = read_line(trail.culprit.op.line) if trail else ""
+        return harms.in_state(trail, kinds, port.name, port.role, line)
+
+    def _hand_over(self, call: Call) -> None:
+        for index, tracked in call.results.items():
+            if index in call.bad_results:
+                self._tracker.set_provenance(tracked, (call.writes or {}).get(index))
+
+    def _stand_in(self, call: Call) -> Op:
+        """An op to stand for a whole call."""
+        name = call.place.name if call.place else call.routine.key.targets
+        return Op(name, "compiled", frames=call.routine.frames_at(call.place))
+
+    def _unexplained(self, window: Window, last: Call, failure: Exception | None) -> None:
+        """Raise the harm that the real calls did, if the replay has not accounted for it."""
+        since = window.calls[max(window.position - 1, 0) if failure else 0].step
+        for call in reversed(window.calls[: window.calls.index(last) + 1]):
+            if detection := unreproduced(call, since, failure, self.recorder):
+                raise HarmFound(detection)
+
+
+@contextlib.contextmanager
+def _or_else(fall_back: Callable[[Exception], None]) -> Iterator[None]:
+    """A replay may fail where the call did not, as for lack of memory."""
+    try:
+        yield
+    except Exception as error:
+        tolerate(error)
+        fall_back(error)
+
+
+def _is_computed(trail: Trail) -> bool:
+    return trail.culprit.origin in (Origin.COMPUTED, Origin.BATCH)

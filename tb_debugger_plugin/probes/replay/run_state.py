@@ -1,0 +1,94 @@
+"""What compiled calls and eager ops share: the steps, the state, the checks and the reports."""
+
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from typing import Any
+
+from tb_debugger_plugin.messages.graph import Op, StepKey, TensorId
+from tb_debugger_plugin.probes.replay.checking.checks import Checks
+from tb_debugger_plugin.probes.replay.checking.detection import Detection
+from tb_debugger_plugin.probes.replay.framework import Tensors
+from tb_debugger_plugin.probes.replay.graphs import Graphs
+from tb_debugger_plugin.probes.replay.inspector import ReplayInspector
+from tb_debugger_plugin.probes.replay.tracker import ByIdentity, Tracker
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.steps import SETUP, Numbering, StepCounter
+
+
+class Stage(Enum):
+    # A compiled call that begins now is a step by itself.
+    BETWEEN_STEPS = auto()
+    # From the start of an eager step to its gradients, or its output.
+    EAGER_STEP = auto()
+
+
+class RunState:
+    def __init__(self, reporter: Reporter, tensors: Tensors, may_train: Callable[[], bool]) -> None:
+        """`may_train` tells whether a program that has not trained yet looks as if it will."""
+        self.reporter = reporter
+        self.tensors = tensors
+        self.alarm = reporter.alarm
+        self.steps = StepCounter()
+        self.tracker = Tracker(tensors)
+        self.graphs = Graphs(reporter, tensors)
+        self.inspector = ReplayInspector(reporter, self.steps, tensors, self.graphs)
+        self.checks = Checks(tensors, self.tracker, self.alarm, reporter.end_step, self._report)
+        self._stage = Stage.BETWEEN_STEPS
+        self._numbering = Numbering()
+        self._may_train = may_train
+        # This step's gradients, and all that has been made from them.
+        self._updates = ByIdentity[bool]()
+
+    @property
+    def in_eager_step(self) -> bool:
+        return self._stage is Stage.EAGER_STEP
+
+    def enter_eager_step(self) -> None:
+        self._stage = Stage.EAGER_STEP
+
+    def leave_eager_step(self) -> None:
+        self._stage = Stage.BETWEEN_STEPS
+
+    def begin(self, key: StepKey, trains: bool, length: int = 1) -> None:
+        if trains and not self.steps.trains:
+            self.checks.later(self.checks.pending.clear)
+        elif not (trains or self.steps.trains) and key == self.steps.key:
+            self.checks.later(self._report_pending_output)
+        self.steps.begin(key, length)
+        if trains:
+            self.steps.note_training(length)
+        self._numbering.clear()
+        self.graphs.begin(key, self.reporter.wants_ops(self.steps.number))
+        self._updates.clear()
+
+    def name(self, stem: str) -> str:
+        """For an eager op of this scope and type."""
+        return "setup/" * (self.steps.key is SETUP) + self._numbering.name(stem)
+
+    def is_update(self, arguments: Sequence[Any]) -> bool:
+        """Whether any is one of this step's gradients, or was made from them."""
+        return bool(self._updates) and any(map(self._updates.get, arguments))
+
+    def mark_updates(self, tensors: Iterable[Any]) -> None:
+        for tensor in tensors:
+            self._updates.set(tensor, True)
+
+    def show(
+        self, op: Op, inputs: Sequence[Any], outputs: Sequence[Any], whole: bool = False
+    ) -> None:
+        """Add an op that has really run to the graph, and let the user's settings act on it."""
+        self.graphs.add([op])
+        if not whole:
+            self.graphs.produce(outputs, [TensorId(op.name, i) for i in range(len(outputs))])
+        self.inspector.show(op, inputs, outputs, whole)
+
+    def _report_pending_output(self) -> None:
+        pending = self.checks.pending
+        if pending and not self._may_train() and (detection := pending.first(patiently=True)):
+            self.checks.report(detection)
+
+    def _report(self, detection: Detection) -> None:
+        self.graphs.publish()
+        ops = [each.occurrence.op for each in detection.harm.trail.chain]
+        self.reporter.add_ops(detection.key, ops)
+        self.reporter.report(detection.harm, detection.step, self.inspector, detection.notes)

@@ -1,0 +1,282 @@
+"""What a probe does with its steps, values and harms, whatever its framework: tell, and pause."""
+
+import contextlib
+import dataclasses
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from tb_debugger_plugin.control.conditions import Condition
+from tb_debugger_plugin.control.coverage import Unmatched, is_stepping, is_unmatched
+from tb_debugger_plugin.control.decide import AtOutput, AtStep, Reason, Stop, decide
+from tb_debugger_plugin.control.settings import Goal, Settings, ToOp, ToStep, Until
+from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
+from tb_debugger_plugin.diagnosis.nonfinite.explain import HISTORY_STEPS, explain
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
+from tb_debugger_plugin.messages.clock import now
+from tb_debugger_plugin.messages.events import (
+    ProgramEnd,
+    StepEnd,
+    StepStart,
+    Value,
+)
+from tb_debugger_plugin.messages.findings import RECEIVED, Finding
+from tb_debugger_plugin.messages.graph import Op, StepKey, TensorId
+from tb_debugger_plugin.messages.log import Level, pause_text
+from tb_debugger_plugin.phrases import counted
+from tb_debugger_plugin.probes.reporting.announcements import announce
+from tb_debugger_plugin.probes.reporting.catalog import Catalog
+from tb_debugger_plugin.probes.reporting.channel import Channel
+from tb_debugger_plugin.probes.reporting.connection import ProgramConnection
+from tb_debugger_plugin.probes.support import frames
+from tb_debugger_plugin.probes.support.job import Group
+from tb_debugger_plugin.probes.support.options import FINDING_EXIT_STATUS, Options
+from tb_debugger_plugin.probes.support.paused import PausedProgram
+from tb_debugger_plugin.probes.support.primary_framework import PrimaryFramework
+from tb_debugger_plugin.probes.support.process import note, process, speaker, warn
+from tb_debugger_plugin.probes.support.terminal import say
+
+MAX_FINDINGS = 20
+# torchrun kills all ranks once one has failed, perhaps before the origin has its finding on disk.
+_ORIGINS_HEAD_START_SECONDS = 10.0
+_NO_SETTINGS = Settings()
+
+
+class Reporter:
+    """The program's thread calls it. Only `on_settings` is called from the link's.
+
+    It opens its channel at the first step, finding, watch or pause, since importing a framework
+    is not yet running it.
+    """
+
+    def __init__(self, options: Options, framework: str, read_only: bool = False) -> None:
+        self.framework = framework
+        self.findings: list[Finding] = []
+        self.alarm = Alarm()
+        self.catalog = Catalog()
+        self.history: deque[StepEnd] = deque(maxlen=HISTORY_STEPS)
+        self.trains = self.has_steps = False
+        # A probe puts its own here: for a framework that can join a job, and to hear of settings.
+        self.find_group: Callable[[], Group | None] = lambda: None
+        self.on_settings: Callable[[], None] = lambda: None
+        self.primary = process.primary or PrimaryFramework()
+        self.primary.reporters.append(self)
+        self._options = dataclasses.replace(options, logdir=Path(options.logdir).absolute())
+        self._connection = ProgramConnection(
+            self._options,
+            framework,
+            read_only,
+            lambda: self.on_settings(),  # noqa: PLW0108
+            lambda: self.find_group(),  # noqa: PLW0108
+        )
+        self.captures, self.send = self._connection.captures, self._connection.send
+        # Whether it has opened, or been withdrawn, so that a step has nothing to decide.
+        self._is_decided = False
+        self._is_asked_for = False
+        self._deferred: tuple[Harm, int, PausedProgram, Sequence[str]] | None = None
+        self._end: ProgramEnd | None = None
+        self._has_warned_of_pause = False
+        self._met: set[Condition] = set()
+        self._unmatched = Unmatched()
+        # Health that is sent only if the step pauses, when someone can look at it.
+        self._held_back: dict[TensorId, Value] = {}
+
+    @property
+    def settings(self) -> Settings:
+        link = self._connection.link
+        return link.settings if link else _NO_SETTINGS
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether a debugger was named."""
+        return bool(self._options.debugger)
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection.channel is not None
+
+    def open(self) -> Channel:
+        self._is_decided = True
+        return self._connection.open()
+
+    def note_training(self) -> None:
+        if not self.trains:
+            self.trains, self._deferred = True, None
+            if self._connection.has_joined_late:
+                # It ran a model before it joined the others.
+                self.withdraw()
+            self.open()
+            self.primary.take()
+
+    def withdraw(self) -> None:
+        """Cease to be a program, unless it has shown the user something."""
+        self._is_decided = True
+        if not (self.findings or self._is_asked_for):
+            self._connection.erase()
+
+    def wants_ops(self, step: int) -> bool:
+        """Whether the settings need a look at each op of this step."""
+        if not self._is_decided:
+            self._decide()
+        if process.profiler:
+            return False
+        settings = self.settings
+        goal = settings.goal
+        looks = isinstance(goal, ToOp | Until) or is_stepping(goal, step)
+        return looks or bool(settings.gates or settings.conditions)
+
+    def may_pause(self, step: int) -> bool:
+        return self.is_linked and (self.wants_ops(step) or bool(self._stop_at(AtStep(step))))
+
+    def add_ops(self, key: StepKey, ops: Iterable[Op]) -> None:
+        if graph := self.catalog.merge(key, ops):
+            self._connection.send_files(op.line for op in graph.ops)
+            self.send(graph)
+
+    def make_contact(self) -> None:
+        self._is_decided = True
+        self._connection.make_contact()
+
+    def start_step(self, step: int, key: StepKey, program: PausedProgram) -> None:
+        if not self._is_decided:
+            self._decide()
+        elif self._connection.link:
+            self.make_contact()
+        self.has_steps = True
+        if self._deferred and step == 1 and not self.primary.may_feed_another(self, step):
+            self._report(*self._deferred)
+        self.send(StepStart(step, key, now()))
+        if self._connection.channel and process.event_log:
+            process.event_log.step = step
+        if self._connection.link:
+            self._met.clear()
+            unmatched = bool(self.history) and self._unmatched.is_new(
+                self.settings.goal, self._lacks
+            )
+            if stop := self._stop_at(AtStep(step, unmatched)):
+                self.pause(stop, step, None, program)
+
+    def end_step(self, end: StepEnd) -> None:
+        self.note_training()
+        self.history.append(end)
+        self.send(end)
+
+    def observe(self, value: Value, op_type: str) -> Stop | None:
+        """Take in an op's output. If this gives a reason to pause, the probe calls `pause`."""
+        if value.array is not None and not self._is_asked_for:
+            self._is_asked_for = True
+            self.open()
+        stop = decide(self.settings, AtOutput(value, op_type, self._met))
+        if stop and stop.condition:
+            self._met.add(stop.condition)
+        if stop or value.array is not None:
+            self._held_back.pop(value.tensor, None)
+            if not stop:
+                self.send(value)
+        else:
+            self._held_back[value.tensor] = value
+        return stop
+
+    def pause(self, stop: Stop, step: int, value: Value | None, program: PausedProgram) -> bool:
+        """Block until the user goes on. False if no debugger is connected."""
+        link = self._connection.link
+        if not (link and link.connected):
+            return False
+        self._connection.warn_of_timeout()
+        is_mid_step = stop.reason not in (Reason.STEP, Reason.UNMATCHED)
+        self.captures.interrupt("The program paused.", is_mid_step)
+        for held in self._held_back.values():
+            link.send(held)
+        self._held_back.clear()
+        if value is not None and value.array is not None:
+            self.open().writer.send(value)
+        note("paused", pause_text(stop.detail, value.tensor.op if value else None), step=step)
+        link.pause(stop, step, value, program)
+        return True
+
+    def pause_on_request(self, pause: Callable[[Stop, None], bool]) -> None:
+        """The program has called `pause()`. It is held by the given method of its inspector."""
+        self.make_contact()
+        paused = pause(Stop(Reason.REQUEST, "by a call of pause()"), None)
+        if not (paused or self._has_warned_of_pause):
+            self._has_warned_of_pause = True
+            warn("pause() goes straight on, because no debugger is connected.")
+
+    def report(
+        self, harm: Harm, step: int, program: PausedProgram, notes: Sequence[str] = ()
+    ) -> None:
+        """Print and record a finding, then pause, go on or exit, as the user chose."""
+        start = self._connection.last_start
+        latest = start.step if start else 0
+        if harm.kind is HarmKind.OUTPUT and self.primary.may_feed_another(self, latest):
+            self._deferred = self._deferred or (harm, step, program, notes)
+        else:
+            self._report(harm, step, program, notes)
+
+    def report_deferred(self) -> None:
+        """No framework trained after all, so the NaN in the output was harm."""
+        if self._deferred:
+            # The program is ending already.
+            with contextlib.suppress(SystemExit):
+                self._report(*self._deferred)
+
+    def close(self, steps: int, error: str) -> None:
+        """The program's end is sent by `disconnect`, once the other probes have closed too."""
+        self.captures.close("The program ended.")
+        self._end = ProgramEnd(now(), steps, error)
+
+    def note_exit(self, status: int | None) -> None:
+        steps = self._end.steps if self._end else 0
+        how = f", with status {status}" if status else ""
+        note("exit", f"Ended after {counted(steps, 'step')}{how}")
+
+    def disconnect(self) -> None:
+        self._connection.close(self._end or ProgramEnd(now(), 0, ""))
+        rules = {finding.rule for finding in self.findings}
+        if self._options.on_finding == "exit" and rules == {RECEIVED}:
+            with contextlib.suppress(KeyboardInterrupt):
+                time.sleep(_ORIGINS_HEAD_START_SECONDS)
+
+    def _stop_at(self, start: AtStep) -> Stop | None:
+        settings = self.settings
+        is_outrun = isinstance(settings.goal, ToStep) and self.captures.outruns_goal
+        return None if is_outrun else decide(settings, start)
+
+    def _decide(self) -> None:
+        self._is_decided = True
+        if not self.primary.is_secondary(self):
+            self.make_contact()
+
+    def _report(self, harm: Harm, step: int, program: PausedProgram, notes: Sequence[str]) -> None:
+        if len(self.findings) >= MAX_FINDINGS or not self.alarm.is_new(harm):
+            return
+        self.open()
+        notes = [*notes, *self.captures.caveats(harm, step)]
+        self.captures.interrupt("A finding ended it.")
+        finding = explain(harm, StepEnd(step, now()), self.history, frames.read_line, notes)
+        self.findings.append(finding)
+        self._connection.send_files(finding.culprit.op.frames)
+        self._connection.send_files(each.op.line for each in (*finding.chain, *finding.candidates))
+        for value in finding.values:
+            self._held_back.pop(value.tensor, None)
+        note("finding", finding.headline, Level.ERROR, step)
+        self.send(finding)
+        announce(finding, self._options.logdir, self._connection.job)
+        self._act_on_finding(step, program)
+
+    def _act_on_finding(self, step: int, program: PausedProgram) -> None:
+        action = self._options.on_finding
+        if action == "exit":
+            raise SystemExit(FINDING_EXIT_STATUS)
+        if (link := self._connection.link) and action != "continue":
+            if action == "pause":
+                self._connection.await_server(link, patiently=True)
+            else:
+                self.make_contact()
+            if link.connected and (action == "pause" or self.settings.may_pause):
+                say(f"{speaker()}: paused. Look around in the Debugger tab, then click Continue.")
+                self.pause(Stop(Reason.FINDING, "on a finding"), step, None, program)
+
+    def _lacks(self, goal: Goal) -> bool:
+        return is_unmatched(goal, self.catalog.ops())

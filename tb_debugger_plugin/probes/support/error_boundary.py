@@ -1,0 +1,118 @@
+"""Keeps a probe's own errors from the program."""
+
+import contextlib
+import functools
+import itertools
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, TypeVar, cast
+
+from tb_debugger_plugin.probes.support.frames import is_ours
+from tb_debugger_plugin.probes.support.process import warn
+
+# With this set to 1, as in our tests, they are raised after the warning.
+STRICT = "TB_DEBUGGER_STRICT"
+# A framework may refuse what we ask of it, but our own code raises these only by mistake.
+_BUGS = (AssertionError, AttributeError, LookupError, NameError, TypeError)
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class ErrorBoundary:
+    """The first error inside it turns its probe off, with one warning. Any thread may use it."""
+
+    def __init__(self, on_failure: Callable[[], None]) -> None:
+        self.is_off = False
+        self._on_failure = on_failure
+
+    def __enter__(self) -> None:
+        """As a context manager, it ends the block at an error."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self.fail(error)
+        return isinstance(error, Exception)
+
+    def run(self, work: Callable[..., T], *args: Any) -> T | None:
+        """None if the probe is off, or this turns it off."""
+        if not self.is_off:
+            try:
+                return work(*args)
+            except Exception as error:
+                self.fail(error)
+        return None
+
+    def fail(self, error: Exception) -> None:
+        raise_if_interruption(error)
+        if not self.is_off:
+            self.turn_off()
+            self._on_failure()
+            report_failure(error)
+        elif _is_strict():
+            raise error
+
+    def turn_off(self) -> None:
+        self.is_off = True
+
+
+def shielded(method: F) -> F:
+    """Run a method inside its object's `boundary`."""
+
+    @functools.wraps(method)
+    def shield(self: Any, *args: Any) -> Any:
+        return self.boundary.run(method, self, *args)
+
+    return cast(F, shield)
+
+
+def report_failure(error: Exception) -> None:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    warn(
+        f"the probe failed and is now off. The program runs on. "
+        f"({cause}, at {place.filename}:{place.lineno})"
+    )
+    if _is_strict():
+        raise error
+
+
+def tolerate(error: Exception) -> None:
+    """For work that may fail and leave the probe on, such as a replay that runs out of memory."""
+    raise_if_interruption(error)
+    if _is_strict() and isinstance(error, _BUGS):
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        if is_ours(innermost.f_code.co_filename):
+            report_failure(error)
+
+
+@contextlib.contextmanager
+def tolerating() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        tolerate(error)
+
+
+def raise_if_interruption(error: Exception) -> None:
+    """A signal handler of the program's may raise wherever the program is, our code included."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for outer, inner in itertools.pairwise(frames):
+        # A handler is given the frame that it interrupts.
+        if not is_ours(inner.f_code.co_filename) and _is_given(inner, outer):
+            raise error
+
+
+def _is_given(frame: FrameType, value: object) -> bool:
+    given = [
+        item
+        for each in frame.f_locals.values()
+        for item in (each if type(each) is tuple else [each])
+    ]
+    return any(item is value for item in given)
+
+
+def _is_strict() -> bool:
+    return os.environ.get(STRICT) == "1"

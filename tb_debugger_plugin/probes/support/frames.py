@@ -1,0 +1,120 @@
+"""Tells the user's own frames from those of libraries, and from ours."""
+
+import functools
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import TypeAlias
+
+from tb_debugger_plugin.diagnosis import heuristics
+from tb_debugger_plugin.messages.graph import Frame, SourceFile, Stack
+
+_OURS = str(Path(__file__).parents[2]) + os.sep
+_STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
+_INSTALLED = tuple(
+    f"{os.sep}{name}" for name in ("site-packages", "dist-packages", "torchinductor_")
+)
+# The script that pip writes for our command.
+_COMMAND = re.compile(r"[\\/]tb-debugger(\.exe[\\/]__main__\.py)?$")
+_TYPED_IN = ("<stdin", "<ipython-input", "<python-input", "<string>")
+
+# A place in the code, cheap enough to note at every op: a code object and an offset in it.
+Mark: TypeAlias = tuple[CodeType, int]
+
+
+class _IsUsers(dict[str, bool]):
+    """By file name. A plain lookup, since the hot path makes several for every op."""
+
+    def __missing__(self, path: str) -> bool:
+        verdict = self[path] = _is_users(path)
+        return verdict
+
+
+is_users = _IsUsers()
+
+
+def is_ours(path: str) -> bool:
+    return path.startswith(_OURS)
+
+
+def mark(frame: FrameType | None, fence: CodeType | None = None) -> Mark | None:
+    """The innermost frame of the user's, looking outwards no further than a frame of `fence`."""
+    while frame is not None:
+        code = frame.f_code
+        if is_users[code.co_filename]:
+            return code, frame.f_lasti
+        if code is fence:
+            break
+        frame = frame.f_back
+    return None
+
+
+def frame_at(place: Mark) -> Frame:
+    code, offset = place
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return _frame(code, next(lines, None) or code.co_firstlineno)
+
+
+def stack(frame: FrameType | None) -> Stack:
+    """Without our own frames, or those of whatever launched the program."""
+    frames = []
+    while frame is not None:
+        if not is_ours(frame.f_code.co_filename):
+            frames.append(_frame(frame.f_code, frame.f_lineno))
+        frame = frame.f_back
+    while frames and frames[-1].library and any(not each.library for each in frames):
+        frames.pop()
+    return tuple(reversed(frames))
+
+
+def read_line(frame: Frame | None) -> str:
+    return linecache.getline(frame.file, frame.line) if frame else ""
+
+
+def source_trains() -> bool:
+    """Whether a program that has not trained yet looks as if it will."""
+    modules = [each for each in list(sys.modules.values()) if type(each) is type(sys)]
+    paths = (vars(each).get("__file__") for each in modules)
+    return any(_trains(path) for path in paths if isinstance(path, str) and is_users[path])
+
+
+def read_file(path: str) -> SourceFile | None:
+    """Through `linecache`, which also knows the cells of a notebook."""
+    lines = linecache.getlines(path)
+    return SourceFile(path, tuple(line.rstrip("\r\n") for line in lines)) if lines else None
+
+
+@functools.cache
+def _trains(path: str) -> bool:
+    return any(map(heuristics.line_trains, linecache.getlines(path)))
+
+
+def _frame(code: CodeType, line: int) -> Frame:
+    return Frame(code.co_filename, line, code.co_name, not is_users[code.co_filename])
+
+
+def _is_users(path: str) -> bool:
+    if path.startswith("<"):
+        # "<string>" is also where libraries keep the code that they generate.
+        return path.startswith(_TYPED_IN) and (path != "<string>" or sys.argv[:1] == ["-c"])
+    if is_ours(path) or _COMMAND.search(path):
+        return False
+    if any(part in path for part in _INSTALLED):
+        return _is_in_main_package(path)
+    return not path.startswith(_STANDARD)
+
+
+def _is_in_main_package(path: str) -> bool:
+    """A program that is itself installed, and started with -m, is still the user's."""
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    if spec is None or not spec.origin:
+        return False
+    depth = spec.name.count(".")
+    if not depth:
+        return bool(path == spec.origin)
+    top = spec.name.partition(".")[0]
+    return top != "torch" and Path(spec.origin).parents[depth - 1] in Path(path).parents

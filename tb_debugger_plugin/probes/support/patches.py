@@ -1,0 +1,37 @@
+"""Wraps a library's functions, and puts them back."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], object]] = []
+
+    def wrap(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> Any:
+        """`wrap` is given the original, and what it returns takes its place."""
+        original = getattr(owner, name)
+        # A method of an extension's class is bound only by the descriptor that the class holds.
+        held = getattr(owner, "__dict__", {}).get(name, original)
+        wrapper = functools.wraps(original)(wrap(original))
+        setattr(owner, name, wrapper)
+
+        def undo() -> None:
+            # If someone has patched over us, our wrapper stays, and only passes calls on.
+            if getattr(owner, name) is wrapper:
+                setattr(owner, name, held)
+
+        self.on_removal(undo)
+        return wrapper
+
+    def subscribe(self, actions: list[Callable[[], None]], action: Callable[[], None]) -> None:
+        actions.append(action)
+        self.on_removal(lambda: actions.remove(action))
+
+    def on_removal(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def remove(self) -> None:
+        while self._undo:
+            self._undo.pop()()

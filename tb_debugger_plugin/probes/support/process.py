@@ -1,0 +1,71 @@
+"""All that there is one of in a process: what is attached to it, its event log, its profiler."""
+
+import threading
+from collections.abc import Callable
+
+from tb_debugger_plugin.messages.log import Level
+from tb_debugger_plugin.probes.support.event_log import EventLogger
+from tb_debugger_plugin.probes.support.primary_framework import PrimaryFramework
+from tb_debugger_plugin.probes.support.terminal import say
+
+# Each has a folder beside `support`. PyTorch is first, to be the one that `guard` wraps innermost.
+FRAMEWORKS = ("torch", "jax", "tensorflow")
+
+
+class Process:
+    """Any thread may read it. `_lock` keeps the changes of the graph switch in order."""
+
+    def __init__(self) -> None:
+        # The open `Attachment`, and the two parts of it that all its probes share.
+        self.attachment: object | None = None
+        self.event_log: EventLogger | None = None
+        self.primary: PrimaryFramework | None = None
+        # The rank that it has told the debugger of, if it is in a job.
+        self.rank: int | None = None
+        # The running profiler's `Session`. Per-op checks are off meanwhile.
+        self.profiler: object | None = None
+        self.profiles_ended = 0
+        self.collects_graphs = True
+        # Each is called after a profiler has started or stopped, or the switch has been set.
+        self.on_profiler: list[Callable[[], None]] = []
+        self.on_graph_switch: list[Callable[[], None]] = []
+        self._lock = threading.RLock()
+
+    def set_profiler(self, session: object | None) -> None:
+        self.profiler = session
+        self.profiles_ended += session is None
+        for action in list(self.on_profiler):
+            action()
+
+    def set_graph_switch(self, on: bool) -> None:
+        with self._lock:
+            if on != self.collects_graphs:
+                self.collects_graphs = on
+                note("graphs", f"Collecting graphs is {'on' if on else 'off'}")
+            for action in list(self.on_graph_switch):
+                action()
+
+
+process = Process()
+
+
+def note(kind: str, text: str, level: Level = Level.INFO, step: int | None = None) -> None:
+    if event_log := process.event_log:
+        event_log.write(level, kind, text, step)
+
+
+def note_skipped_update(scale: float | None, step: int) -> None:
+    at = "" if scale is None else f" at a scale of {scale:,.10g}"
+    text = f"The loss scaler skipped the update: the gradients were not finite{at}"
+    note("skipped", text, Level.WARNING, step)
+
+
+def speaker() -> str:
+    """What a line on the terminal starts with."""
+    return "tb-debugger" if process.rank is None else f"tb-debugger: rank {process.rank}"
+
+
+def warn(text: str) -> None:
+    """Tell the user of something that the debugger cannot do, on the terminal and in the log."""
+    say(f"{speaker()}: {text}")
+    note("debugger", text, Level.WARNING)

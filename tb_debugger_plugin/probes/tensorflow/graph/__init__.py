@@ -1,0 +1,1 @@
+"""Reads a graph: its ops, their names and phases, and its variables."""

@@ -1,0 +1,1 @@
+"""Runs a traced function again, as a graph or op by op."""

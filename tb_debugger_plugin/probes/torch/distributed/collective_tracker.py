@@ -1,0 +1,162 @@
+"""Follows non-finite values into and out of this rank's collectives.
+
+A collective fills its tensors later, on a thread that no dispatch mode sees. So they are looked at
+only when an op first uses them, by which time the program has waited for it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from tb_debugger_plugin.diagnosis.heuristics import is_mask
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import IndexMap, Pointwise
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Operand, Origin
+from tb_debugger_plugin.diagnosis.nonfinite.walk import trace
+from tb_debugger_plugin.messages.graph import Op, Phase
+from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.distributed.sent_fault import SentFault
+from tb_debugger_plugin.probes.torch.memory import ByMemory, View
+from tb_debugger_plugin.probes.torch.model.passes import Passes
+from tb_debugger_plugin.probes.torch.ops.collectives import Collective
+from tb_debugger_plugin.probes.torch.ops.op_names import OpNames, with_outputs
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
+from tb_debugger_plugin.probes.torch.ops.provenance import OpRun, Provenance
+
+# What no op has used by then, such as a number for the log, has long since arrived.
+_PATIENCE_STEPS = 2
+
+
+class Issued(NamedTuple):
+    collective: Collective
+    site: OpRun
+    # What this rank put in, where that was non-finite.
+    operands: tuple[Operand, ...]
+
+
+class _Arrival(NamedTuple):
+    issued: Issued
+    # It keeps no memory alive.
+    view: View
+
+
+class CollectiveTracker:
+    """Used from the thread that runs the ops, inside dispatch or `quietly`."""
+
+    def __init__(self, steps: Passes, names: OpNames, provenance: Provenance) -> None:
+        self.awaited = ByMemory[list[_Arrival]]()
+        self.sent = SentFault()
+        # The latest collective in a forward or backward pass that a replay could not stand in for.
+        self.unrepeatable = ""
+        self._steps = steps
+        self._names = names
+        self._provenance = provenance
+        self._in_backward: Issued | None = None
+
+    def issue(self, collective: Collective, bound: Mapping[str, Any], in_backward: bool) -> Issued:
+        """Call it before the operator, which may overwrite what it sends."""
+        sources = collective.sources(bound)
+        self.settle(sources)
+        phase = Phase.BACKWARD if in_backward else self._names.phase(self._names.scope, sources)
+        scope = "backward" if in_backward else self._names.scope.name
+        op = self._names.here(f"{scope}/{collective.function}".lstrip("/"), collective.type, phase)
+        site = OpRun(op, self._steps.number)
+        is_in_pass = in_backward or not self._steps.had_backward
+        if is_in_pass and not (collective.is_symmetric or internals.is_in_ddp(op.frames)):
+            self.unrepeatable = collective.function
+        tensors = (each for each in map(elements.floats, sources) if each is not None)
+        bad = [each for each in tensors if elements.bad_kinds(each)]
+        operands = tuple(self._provenance.operand(t, site, "input", i) for i, t in enumerate(bad))
+        for trail in filter(None, map(trace, operands)):
+            self.sent.note(trail, collective, in_backward)
+        issued = Issued(collective, site, operands)
+        if in_backward:
+            self._in_backward = issued
+        return issued
+
+    def expect(self, issued: Issued, bound: Mapping[str, Any], out: Any) -> None:
+        for item in issued.collective.targets(bound, out):
+            tensor = elements.floats(item)
+            if tensor is not None and tensor.numel():
+                view = View.of(tensor)
+                others = [each for each in self.awaited.get(tensor) or () if each.view != view]
+                self.awaited.set(tensor, [*others, _Arrival(issued, view)])
+
+    def before_op(self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """False if the op is the last part of a collective, and none of the program's."""
+        if operator.bare == "copy" and self._ends_reduce_scatter(*args[:2]):
+            return False
+        # To take a tensor's shape, as `zeros_like` does, a program need not wait for it.
+        takes_shape = not operator.written and operator.unread.issuperset(operator.names[:1])
+        self.settle(elements.tensors_in((args[1:] if takes_shape else args, kwargs)))
+        return True
+
+    def settle(self, items: Iterable[Any]) -> None:
+        """These are about to be used, so whatever was to fill them has done so."""
+        for item in items if self.awaited.entries else ():
+            tensor = elements.floats(item)
+            if tensor is None or not (arrivals := self.awaited.get(tensor)):
+                continue
+            used = View.of(tensor)
+            # Other parts of one flat buffer may still be on their way.
+            due = [each for each in arrivals if each.view.overlaps(used)]
+            self._take(tensor.untyped_storage(), arrivals, due)
+
+    def settle_old(self, everything: bool = False) -> None:
+        limit = self._steps.number - (0 if everything else _PATIENCE_STEPS)
+        for reference, arrivals in list(self.awaited.entries.values()):
+            if (storage := reference()) is not None:
+                self._take(storage, arrivals, [a for a in arrivals if a.issued.site.step <= limit])
+
+    def forget(self) -> None:
+        self.awaited.entries.clear()
+        self._in_backward = None
+        self.sent.clear()
+
+    def delivered_gradients(self) -> Op | None:
+        """The collective behind gradients that have changed unseen, as in a hook of DDP's."""
+        issued = self._in_backward
+        is_recent = issued is not None and issued.site.step == self._steps.number
+        return issued.site.op if issued and is_recent and internals.current_node() is None else None
+
+    def _take(self, storage: Any, arrivals: list[_Arrival], due: list[_Arrival]) -> None:
+        arrivals[:] = [each for each in arrivals if not any(each is taken for taken in due)]
+        if not arrivals:
+            self.awaited.remove_storage(storage)
+        for issued, view in due:
+            if (tensor := view.on(storage)) is None:
+                continue
+            if kinds := elements.bad_kinds(tensor):
+                self._arrive(issued, tensor, kinds)
+            else:
+                self._provenance.overwrite(tensor)
+
+    def _ends_reduce_scatter(self, target: Any, source: Any) -> bool:
+        """Gloo reduces a buffer of its own, and copies this rank's part out as it is waited for."""
+        tensor = elements.floats(target)
+        if tensor is None or not tensor.is_cpu or self._provenance.holds(source):
+            return False
+        view = View.of(tensor)
+        return any(
+            each.view == view and each.issued.collective.function == "reduce_scatter"
+            for each in self.awaited.get(tensor) or ()
+        )
+
+    def _arrive(self, issued: Issued, tensor: Tensor, kinds: int) -> None:
+        """It is the culprit only if nothing that this rank put in is to blame."""
+        collective, site, operands = issued
+        same_shape = all(each.snapshot.shape == tensor.shape for each in operands)
+        index_map = (
+            Pointwise() if same_shape and collective.function == "all_reduce" else IndexMap()
+        )
+        # DDP broadcasts all buffers as one tensor, masks among them, before every forward pass.
+        may_be_mask = collective.function == "broadcast" and tensor.numel() > 1 and not kinds & NAN
+        is_meant = (
+            may_be_mask
+            and not any(each.writes for each in operands)
+            and (kinds == NEG_INF or is_mask(elements.health(tensor)))
+        )
+        origin = Origin.DELIBERATE if is_meant else Origin.RECEIVED
+        site = site._replace(op=with_outputs(site.op, [tensor]))
+        self._provenance.arrive(site, tensor, origin, collective.function, operands, index_map)

@@ -1,0 +1,63 @@
+"""Finds where the steps of an eager program begin, and numbers them as its own loop would.
+
+The optimizer cannot mark them: a scaler skips it, and accumulation calls it seldom. So a step ends
+at the first outermost module call after a backward pass.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN, StepCounter
+
+
+class Passes(StepCounter):
+    def __init__(self) -> None:
+        super().__init__()
+        # What has happened in the current pass.
+        self.had_backward = False
+        self.had_update = False
+        self.called: set[int] = set()
+        # Whether it has ever called `backward`, and not only `autograd.grad`.
+        self.accumulates = False
+
+    def starts_at(self, module: int) -> bool:
+        """Whether an outermost call of the module with this id begins a new pass."""
+        if self.had_backward or self.key is SETUP:
+            return True
+        # Training may call one module many times, as with twin networks or recurrent cells.
+        return module in self.called and not (self.trains and self.key is TRAIN)
+
+    def begin_pass(self, with_gradients: bool) -> None:
+        self.begin(TRAIN if with_gradients else EVALUATE)
+        self.had_backward = self.had_update = False
+        self.called.clear()
+
+    def note_gradients_enabled(self) -> None:
+        """A pass that began without gradients is a training pass after all."""
+        self.key = TRAIN
+
+    def note_backward(self, accumulates: bool) -> bool:
+        """Returns True if this shows that the passes so far were not steps, and starts anew at 0.
+
+        Once a program has called `backward`, its calls of `autograd.grad` are parts of a step.
+        """
+        if self.accumulates and not accumulates:
+            return False
+        restart = accumulates and not self.accumulates
+        self.had_backward = True
+        self.accumulates |= accumulates
+        return self.note_training(restart=restart)
+
+    def note_update(self) -> None:
+        self.had_update = True
+
+    @contextlib.contextmanager
+    def rewound(self, number: int) -> Iterator[None]:
+        """As they were when that step began, for its replay."""
+        now = dict(vars(self))
+        self.number, self._length = number, int(not self.trains)
+        self.had_backward = self.had_update = False
+        try:
+            yield
+        finally:
+            vars(self).update(now)

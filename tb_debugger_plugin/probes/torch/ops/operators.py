@@ -1,0 +1,166 @@
+"""What we know of each of PyTorch's operators, worked out once from its schema."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tb_debugger_plugin.diagnosis.nonfinite import index_maps
+from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch.ops.collectives import Collective
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# They compute nothing, or nothing that is there yet.
+_SILENT = _names(
+    "_local_scalar_dense _unsafe_view _efficientzerotensor set resize resize_as record_stream "
+    "t transpose squeeze unsqueeze as_strided detach is_same_size equal is_nonzero sym_size"
+)
+# A collective's tensors are not filled yet when it returns, so they are looked at later.
+_SILENT_NAMESPACES = _names(
+    "profiler prim inductor c10d c10d_functional _c10d_functional _c10d_functional_autograd "
+    "_dtensor"
+)
+# Declared as views, but they may copy. They reach us whole only under `inference_mode`.
+_MAY_COPY = _names("to reshape reshape_as flatten ravel contiguous")
+_MOVERS = (_MAY_COPY - {"to"}) | _names(
+    "cat stack index index_select gather take embedding repeat repeat_interleave flip roll triu "
+    "tril constant_pad_nd masked_select masked_scatter index_put _index_put_impl index_copy "
+    "index_fill scatter slice_scatter select_scatter slice_backward select_backward diag_embed "
+    "sort topk max_pool2d_with_indices max_pool3d_with_indices _unsafe_index "
+    "split_with_sizes_copy all_gather_copy_in"
+)
+_COPIES = _names(
+    "clone copy to _to_copy fill masked_fill where scalar_tensor full full_like new_full"
+)
+# Finite in, finite out. They need no check unless an input is known to be non-finite.
+_TAME = (_MOVERS - _names("constant_pad_nd index_fill scatter index_put _index_put_impl")) | _names(
+    "clone relu threshold_backward tanh sigmoid neg abs sign zero zeros zeros_like ones ones_like "
+    "new_zeros new_ones rand randn rand_like randn_like bernoulli uniform gelu silu lerp "
+    "max_pool2d_with_indices_backward hardtanh"
+)
+_UNINITIALIZED = _names("empty empty_like empty_strided new_empty new_empty_strided empty_permuted")
+_ARRIVALS = _names("lift_fresh lift_fresh_copy")
+# Their first argument gives a shape or a place, and its elements are not read.
+_IGNORES_FIRST = _names("copy fill zero normal uniform bernoulli random exponential")
+# In place, they destroy the evidence of what they are likely to do, so it is copied first.
+_FRAGILE = _names(
+    "log log2 log10 log1p sqrt rsqrt exp expm1 pow div reciprocal acos asin atanh acosh logit"
+)
+_PRODUCTS = {
+    "mm": ("self", "mat2"),
+    "bmm": ("self", "mat2"),
+    "matmul": ("self", "other"),
+    "addmm": ("mat1", "mat2"),
+    "baddbmm": ("batch1", "batch2"),
+}
+_ALONG = re.compile(r"softmax|^(sum|mean|prod|a?max|a?min|std|var|logsumexp|cum\w+|\w*norm)$")
+_DECORATION = re.compile(r"^_?(foreach_|fused_|native_|safe_)*|(_forward|_legit\w*)$")
+_FUNCTIONS = {"to": "cast", "to_copy": "cast", "linalg_vector_norm": "norm", "true_divide": "div"}
+
+
+class Operator:
+    """The hot path reads these fields at every op."""
+
+    __slots__ = (
+        *("arrives", "bare", "call", "carries", "fragile", "function", "listwise", "names"),
+        *("pointwise", "real", "silent", "tame", "type", "uninitialized", "unread", "written"),
+        *("collective", "opaque"),
+    )
+
+    def __init__(self, real: Any) -> None:
+        # Held, so that its id is never reused.
+        self.real = real
+        self.call: Callable[..., Any] = internals.direct_call(real)
+        opaque = self.opaque = isinstance(real, internals.HigherOrderOperator)
+        schema = None if opaque else internals.schema(real)
+        arguments = schema.arguments if schema else []
+        namespace, _, name = (schema.name if schema else real.name()).rpartition("::")
+        self.type = f"{namespace}.{name}" if namespace else name
+        base = name if name.endswith("__") else name.removesuffix("_")
+        self.bare = base.strip("_")
+        function = _DECORATION.sub("", base)
+        self.function = _FUNCTIONS.get(function, function)
+        self.names = tuple(argument.name for argument in arguments)
+        self.listwise = base.startswith(("_foreach_", "_fused_ada", "_fused_sgd", "_amp_foreach_"))
+        self.pointwise = (
+            base in _COPIES
+            or (self.listwise and self.function not in ("norm", "max"))
+            or torch.Tag.pointwise in getattr(real, "tags", ())
+        )
+        self.carries = base in _MOVERS or base in _COPIES or base == "add"
+        self.tame = base in _TAME
+        self.arrives = base in _ARRIVALS
+        self.uninitialized = base in _UNINITIALIZED
+
+        # Batch normalization updates its running statistics without declaring it.
+        undeclared = "norm" in name and "backward" not in name
+        self.written = tuple(
+            (position, argument.name)
+            for position, argument in enumerate(arguments)
+            # A fused optimizer declares its gradients written, but at most unscales them.
+            if (argument.alias_info and argument.alias_info.is_write and argument.name != "grads")
+            or (undeclared and argument.name.startswith("running_"))
+        )
+        ignores_first = base in _IGNORES_FIRST or base.endswith("_like") or base.startswith("new_")
+        self.unread = {argument.name for argument in arguments if argument.is_out}
+        self.unread.update(self.names[:1] if ignores_first else ())
+        is_routine = self.listwise and self.function == "div"
+        self.fragile = bool(self.written) and self.function in _FRAGILE and not is_routine
+        is_view = not opaque and real.is_view and not (self.arrives or base in _MAY_COPY)
+        self.silent = is_view or base in _SILENT or namespace in _SILENT_NAMESPACES
+        self.collective = Collective.of(namespace, name)
+        if base == "all_gather_copy_in":
+            self.unread.add("all_gather_output")
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = self.names or [f"argument_{i}" for i in range(len(args))]
+        return {**dict(zip(names, args, strict=False)), **kwargs}
+
+    def results(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> list[Any]:
+        """What it returned, then what else it wrote. A place in this list is an output's slot."""
+        results = list(out) if isinstance(out, tuple | list) else [] if out is None else [out]
+        if self.bare == "all_gather_copy_in":
+            # FSDP's whole buffer, of which the other ranks' parts are not written yet.
+            del results[1:]
+        for position, name in self.written:
+            item = args[position] if position < len(args) else kwargs.get(name)
+            if isinstance(item, list | tuple):
+                results += item
+            elif item is not None and not any(item is each for each in results):
+                results.append(item)
+        return results
+
+    def index_map(self, bound: Mapping[str, Any]) -> index_maps.IndexMap:
+        base = self.bare
+        if base == "where":
+            return index_maps.Selected("condition", "self", "other")
+        if base == "masked_fill":
+            return index_maps.Selected("mask", "value", "self")
+        if self.pointwise:
+            return index_maps.Pointwise()
+        if base in _PRODUCTS:
+            return index_maps.Product(*_PRODUCTS[base])
+        if self.function == "batch_norm":
+            return index_maps.PerChannel()
+        if self.function in ("layer_norm", "rms_norm") and "normalized_shape" in bound:
+            return index_maps.Along(tuple(range(-len(bound["normalized_shape"]), 0)))
+        if base in _MOVERS:
+            return index_maps.Moved()
+        axes = bound.get("dim")
+        if _ALONG.search(self.function) and axes not in (None, []):
+            return index_maps.Along((axes,) if isinstance(axes, int) else tuple(axes or ()))
+        return index_maps.IndexMap()
+
+
+# By the operator's id, since hashing an operator runs Python code.
+KNOWN: dict[int, Operator] = {}
+
+
+def learn(real: Any) -> Operator:
+    operator = KNOWN[id(real)] = Operator(real)
+    return operator

@@ -1,0 +1,288 @@
+"""Keeps, for each tensor that holds non-finite values, the ops that put them there."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Pointwise
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, kind_of
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import (
+    Copy,
+    MemoryBudget,
+    Seen,
+    Site,
+    adopted,
+    all_deliberate,
+    assumed,
+    computed,
+    kinds_among,
+)
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
+    Occurrence,
+    Operand,
+    Origin,
+    Snapshot,
+    Write,
+)
+from tb_debugger_plugin.diagnosis.roles import Role
+from tb_debugger_plugin.messages.graph import Op, Phase
+from tb_debugger_plugin.probes.support.frames import read_line
+from tb_debugger_plugin.probes.torch import elements
+from tb_debugger_plugin.probes.torch.memory import ByMemory
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
+
+_MAX_WRITES = 64
+# With finite operands these never give NaN, so a NaN was in the memory that they overwrote.
+_NEVER_NAN = frozenset({"add", "sub", "mul", "div", "clamp", "clamp_min", "clamp_max"})
+
+
+class OpRun(NamedTuple):
+    """Where and when an op ran."""
+
+    op: Op
+    step: int
+    gradient_of: str = ""
+
+
+class _Argument(NamedTuple):
+    name: str
+    item: Any
+    # Its place among the op's tensor inputs, and in the list that it came in.
+    slot: int | None
+    position: int | None
+
+
+def read_arguments(operator: Operator, bound: Mapping[str, Any]) -> Iterator[_Argument]:
+    """The tensors that an op reads, and the numbers that it computes with."""
+    slot = 0
+    for name, given in bound.items():
+        if name in operator.unread:
+            continue
+        is_list = isinstance(given, list | tuple)
+        for position, item in enumerate(given) if is_list else [(None, given)]:
+            if isinstance(item, Tensor):
+                yield _Argument(name, item, slot, position)
+                slot += 1
+            elif type(item) is float or (type(item) is int and operator.pointwise):
+                yield _Argument(name, item, None, position)
+
+
+class Provenance:
+    """Used from the thread that runs the ops, inside dispatch or `quietly`."""
+
+    def __init__(self, outsider: Callable[[Tensor, OpRun], tuple[Op, Origin]]) -> None:
+        self.writes = ByMemory[tuple[Write, ...]]()
+        # Whether a value that nobody asked for has been recorded since this was last cleared.
+        self.fresh = False
+        # The latest non-finite scalar from a line that has given a loss before.
+        self.last_loss: Operand | None = None
+        # Whether one was written in place after an update, as into an averaged copy of the model.
+        self.wrote_after_update = False
+        # Memory with a part that has since been overwritten by finite values.
+        self._mended = ByMemory[bool]()
+        # The latest that nobody asked for, in this pass.
+        self.newest: Write | None = None
+        self._budget = MemoryBudget()
+        self._outsider = outsider
+
+    def holds(self, item: Any) -> bool:
+        """Whether this may be a tensor with non-finite values that we know of."""
+        tensor = elements.floats(item) if self.writes.entries else None
+        return tensor is not None and self.writes.get(tensor) is not None
+
+    def new_pass(self) -> None:
+        self.last_loss = self.newest = None
+
+    def mark_checked(self) -> None:
+        """What has been recorded so far has been looked into."""
+        self.fresh = self.wrote_after_update = False
+
+    def note_loss(self, loss: Tensor, site: OpRun) -> None:
+        self.last_loss = self.operand(loss, site)
+
+    def forget_loss(self) -> None:
+        self.last_loss = None
+
+    def note_write_after_update(self) -> None:
+        self.wrote_after_update = True
+
+    def forget_faults(self) -> None:
+        """Masks are kept, since they may be used for the rest of the run."""
+        self.fresh, self.last_loss, self.newest = False, None, None
+        for key, (_, writes) in list(self.writes.entries.items()):
+            if not all_deliberate(writes):
+                self.writes.entries.pop(key, None)
+
+    def save(self, operator: Operator, written: Sequence[Any], fragile: bool) -> dict[int, Operand]:
+        """What an op in place is about to overwrite, where that will be wanted. By tensor id."""
+        saved = {}
+        for item in written:
+            if (tensor := elements.floats(item)) is not None and (fragile or self.holds(tensor)):
+                writes = self.writes.get(tensor) or ()
+                deliberate = operator.carries and all_deliberate(writes)
+                saved[id(item)] = Operand(
+                    "", self._snapshot(tensor, Copy.NO if deliberate else Copy.IF_ROOM), 0, writes
+                )
+        return saved
+
+    def overwrite(self, tensor: Tensor) -> None:
+        """It was written, and is finite. What an op wrote elsewhere in its memory still counts."""
+        if _fills_memory(tensor):
+            self.writes.remove(tensor)
+        elif self.writes.get(tensor):
+            self._mended.set(tensor, True)
+
+    def record(
+        self,
+        site: OpRun,
+        operator: Operator,
+        bound: Mapping[str, Any],
+        bad: Mapping[int, Tensor],
+        overwritten: Mapping[int, Operand | None],
+    ) -> None:
+        """Note an op whose outputs in `bad` are non-finite. `overwritten` is by tensor id."""
+        if operator.arrives:
+            in_batch = dataclasses.replace(site.op, phase=Phase.INPUT), Origin.BATCH
+            op, origin = in_batch if site.op.phase is Phase.FORWARD else (site.op, Origin.UNSEEN)
+            for tensor in bad.values():
+                self._adopt(tensor, site, op, origin)
+            return
+        arguments = list(read_arguments(operator, bound))
+        length = 1 + max((each.position or 0 for each in arguments), default=0)
+        # A foreach or fused op is many independent ones, one for each position in its lists.
+        groups: dict[int, dict[int, Tensor]] = {}
+        for slot, tensor in bad.items():
+            groups.setdefault(slot % length if operator.listwise else -1, {})[slot] = tensor
+        places: dict[int | None, list[int]] = {None: []}
+        for place, each in enumerate(arguments):
+            places.setdefault(each.position if operator.listwise else None, []).append(place)
+        for position, outputs in groups.items():
+            own = [arguments[i] for i in sorted(places[None] + places.get(position, []))]
+            occurrence = self._occurrence(site, operator, bound, own, outputs, overwritten)
+            self._note(occurrence, outputs)
+
+    def relay(self, site: OpRun, function: str, source: Tensor | None, tensor: Tensor) -> None:
+        """Note that a tensor holds what `source` does, or values that came from nowhere we saw."""
+        operands = () if source is None else (self.operand(source, site),)
+        output, index_map = self._snapshot(tensor), Pointwise()
+        relayed = assumed(
+            site.op, Origin.COMPUTED, site.step, output, function, operands, index_map
+        )
+        self._note(relayed, {0: tensor})
+
+    def arrive(self, site: OpRun, tensor: Tensor, origin: Origin, *details: Any) -> None:
+        """Note a collective that has filled the tensor. `details` are as for `assumed`."""
+        output = self._snapshot(tensor, Copy.NO if origin is Origin.DELIBERATE else Copy.IF_ROOM)
+        self._note(assumed(site.op, origin, site.step, output, *details), {0: tensor})
+
+    def operand(self, tensor: Tensor, site: OpRun, name: str = "", slot: int = 0) -> Operand:
+        """A tensor from `elements.floats`, with its past. One with no known past is given one."""
+        snapshot = self._snapshot(tensor)
+        return Operand(name, snapshot, slot, self._past(tensor, site) if snapshot.kinds else ())
+
+    def _occurrence(
+        self,
+        site: OpRun,
+        operator: Operator,
+        bound: Mapping[str, Any],
+        arguments: list[_Argument],
+        outputs: dict[int, Tensor],
+        overwritten: Mapping[int, Operand | None],
+    ) -> Occurrence:
+        made = {slot: self._seen(tensor) for slot, tensor in outputs.items()}
+        inputs = [self._look_up(each, site, overwritten) for each in arguments]
+        described = Site(site.op, operator.function, operator.index_map(bound), site.gradient_of)
+        occurrence = computed(described, site.step, inputs, made, operator.carries)
+        lost = [each.item for each in arguments if overwritten.get(id(each.item), True) is None]
+        gave_nan = kinds_among(made.values()) & NAN
+        could_not = operator.tame or (gave_nan and operator.function in _NEVER_NAN)
+        if operator.uninitialized:
+            occurrence.origin = Origin.UNINITIALIZED
+        elif lost and could_not and not (operator.listwise or kinds_among(inputs)):
+            occurrence.op, occurrence.origin = self._outsider(lost[0], site)
+        return occurrence
+
+    def _look_up(
+        self, argument: _Argument, site: OpRun, overwritten: Mapping[int, Operand | None]
+    ) -> Seen:
+        name, item, slot, _ = argument
+        writes: tuple[Write, ...] = ()
+        if slot is None:
+            known = Snapshot("float64", (), kind_of(item), np.array(item))
+        elif saved := overwritten.get(id(item)):
+            known, writes = saved.snapshot, saved.writes
+        elif (tensor := elements.readable(item)) is None or id(item) in overwritten:
+            shape = () if tensor is None else tuple(tensor.shape)
+            known = Snapshot(elements.dtype_name(item), shape, 0)
+        else:
+            seen = self._seen(tensor)
+            writes = self._past(tensor, site) if seen.kinds else ()
+            return seen._replace(name=name, slot=slot, writes=writes)
+        return Seen(known.kinds, lambda _: known, name, slot, writes)
+
+    def _past(self, tensor: Tensor, site: OpRun) -> tuple[Write, ...]:
+        writes = self.writes.get(tensor)
+        is_mended = writes is not None and self._mended.get(tensor)
+        is_whole = writes is not None and len(writes) == 1 and not is_mended
+        if writes is None or (is_whole and _is_outdated(writes[0].snapshot, tensor)):
+            self._adopt(tensor, site, *self._outsider(tensor, site))
+        elif is_mended and _may_be_long_gone(writes, site.step):
+            # DDP fills a bucket piece by piece, so what it once held may be long gone.
+            op, origin = self._outsider(tensor, site)
+            if origin is Origin.RECEIVED:
+                self._adopt(tensor, site, op, origin)
+        return self.writes.get(tensor) or ()
+
+    def _adopt(self, tensor: Tensor, site: OpRun, op: Op, origin: Origin) -> None:
+        """Give a past to values that no op of ours wrote."""
+        seen = self._seen(tensor)
+        # A stock optimizer's state holds no mask.
+        is_ruled_out = seen.kinds & NAN or op.type == Role.OPTIMIZER.value
+        health = None if is_ruled_out else elements.health(tensor)
+        self._note(adopted(op, origin, site.step, seen, health, read_line(op.line)), {0: tensor})
+
+    def _note(self, occurrence: Occurrence, outputs: Mapping[int, Tensor]) -> None:
+        if occurrence.is_unintended:
+            self.fresh, self.newest = True, Write(occurrence, next(iter(outputs)))
+        for slot, tensor in outputs.items():
+            earlier = () if _fills_memory(tensor) else self.writes.get(tensor) or ()
+            if len(earlier) >= _MAX_WRITES:
+                earlier = earlier[: _MAX_WRITES // 2] + earlier[_MAX_WRITES // 2 + 1 :]
+            self.writes.set(tensor, (Write(occurrence, slot), *earlier))
+
+    def _seen(self, tensor: Tensor) -> Seen:
+        kinds = 0 if elements.floats(tensor) is None else elements.kinds_of(tensor)
+        described = elements.dtype_name(tensor), tuple(tensor.shape), kinds
+        bare = Snapshot(*described, layout=elements.layout_of(tensor))
+        size, read = (
+            tensor.numel() * tensor.element_size(),
+            functools.partial(elements.to_array, tensor),
+        )
+        return Seen(kinds, lambda copy: self._budget.fill(bare, copy, size, read))
+
+    def _snapshot(self, tensor: Tensor, copy: Copy = Copy.IF_ROOM) -> Snapshot:
+        return self._seen(tensor).snapshot(copy)
+
+
+def _may_be_long_gone(writes: Sequence[Write], step: int) -> bool:
+    """Whether all are left over, apart from other pieces that have come from other ranks since."""
+    occurrences = (write.occurrence for write in writes)
+    own = [each for each in occurrences if each.operands or each.origin is not Origin.RECEIVED]
+    return bool(own) and all(e.step < step or e.origin is Origin.UNINITIALIZED for e in own)
+
+
+def _is_outdated(written: Snapshot, tensor: Tensor) -> bool:
+    """Whether the memory has been filled again unseen, as through NumPy."""
+    same_view = (written.shape, written.layout) == (tensor.shape, elements.layout_of(tensor))
+    now = elements.to_array(tensor, copy=False) if same_view and written.array is not None else None
+    if now is None or written.array is None:
+        return False
+    return not np.array_equal(np.isfinite(written.array), np.isfinite(now))
+
+
+def _fills_memory(tensor: Tensor) -> bool:
+    return tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes()

@@ -1,0 +1,1 @@
+"""Running a guarded step, or a compiled region, again under the trace."""

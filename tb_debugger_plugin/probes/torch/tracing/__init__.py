@@ -1,0 +1,1 @@
+"""The dispatch mode that sees each op, and what reads its results."""

@@ -1,0 +1,187 @@
+"""The slow path: builds the graph, applies gates and conditions, and serves a paused program."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tb_debugger_plugin.diagnosis.roles import Role
+from tb_debugger_plugin.messages.events import Value
+from tb_debugger_plugin.messages.graph import INPUT, Op, Output, Phase, TensorId
+from tb_debugger_plugin.probes.inspector import Inspector
+from tb_debugger_plugin.probes.reporting.catalog import MAX_OPS
+from tb_debugger_plugin.probes.reporting.reporter import Reporter
+from tb_debugger_plugin.probes.steps import SETUP
+from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.memory import ByMemory
+from tb_debugger_plugin.probes.torch.model.model_state import Held, ModelState
+from tb_debugger_plugin.probes.torch.model.passes import Passes
+from tb_debugger_plugin.probes.torch.ops.op_names import OpNames, with_outputs
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
+from tb_debugger_plugin.probes.torch.ops.provenance import read_arguments
+from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.slices import Index, apply_slices
+
+
+class TorchInspector(Inspector):
+    """Only `wake` may be called from another thread."""
+
+    def __init__(
+        self, reporter: Reporter, steps: Passes, names: OpNames, state: ModelState
+    ) -> None:
+        super().__init__(reporter, steps)
+        # Whether the dispatch mode shows it each op, for the graph or for the user's settings.
+        self.is_active = False
+        self._names = names
+        self._state = state
+        self._ops: dict[str, Op] = {}
+        self._producers = ByMemory[TensorId]()
+        self._unread_state = ByMemory[Held]()
+        # Edges are known only in a pass that was looked at from its start.
+        self.is_capturing = False
+        self._batch_tensors = 0
+        self._overwritten: set[int] = set()
+
+    def begin(self, capture: bool) -> None:
+        self._ops, self._batch_tensors, self.is_capturing = {}, 0, capture
+        self.is_active = capture
+        self._producers.entries.clear()
+        self._unread_state.entries.clear()
+        if capture:
+            self.note_state()
+
+    def wake(self) -> None:
+        """The user has asked for ops in the middle of a pass."""
+        self.is_active = True
+
+    @contextlib.contextmanager
+    def active(self, on: bool) -> Iterator[None]:
+        was_active, self.is_active = self.is_active, on
+        try:
+            yield
+        finally:
+            self.is_active = was_active
+
+    def note_state(self) -> None:
+        for held in self._state.tensors():
+            if (
+                held.role is not Role.OPTIMIZER
+                and (tensor := elements.readable(held.tensor)) is not None
+            ):
+                self._unread_state.set(tensor, held)
+
+    def publish(self) -> None:
+        """Send the graph, if the ops seen in this pass add to it."""
+        self._reporter.add_ops(self._steps.key, self._ops.values())
+
+    def look(
+        self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any
+    ) -> None:
+        # What `empty` gives is no value yet, and may look like NaN by chance.
+        if self._steps.key is SETUP or operator.uninitialized:
+            return
+        arguments = read_arguments(operator, operator.bind(args, kwargs))
+        inputs = [each.item for each in arguments if each.slot is not None]
+        results = operator.results(args, kwargs, out)
+        known = self._reporter.catalog.find(self._steps.key, self._names.name())
+        op = known or self._names.describe(inputs, results)[0]
+        if self.is_capturing:
+            edges = [self._source(item, op) for item in inputs]
+            if not known:
+                pairs = zip(edges, op.inputs, strict=True)
+                op = dataclasses.replace(op, inputs=tuple(edge or own for edge, own in pairs))
+        self._overwritten = set(map(id, operator.results(args, kwargs, None)))
+        self.show(op, inputs, results)
+
+    def show(
+        self, op: Op, inputs: Sequence[Any], outputs: Sequence[Any], whole: bool = False
+    ) -> None:
+        """It also adds the op to the graph."""
+        if len(self._ops) < MAX_OPS:
+            self._ops[op.name] = op
+        for slot, item in enumerate(outputs if self.is_capturing and not whole else ()):
+            if (tensor := elements.readable(item)) is not None:
+                self._producers.set(tensor, TensorId(op.name, slot))
+        super().show(op, inputs, outputs, whole)
+
+    def fetch(self, tensor: TensorId) -> Value | None:
+        item = self._paused.get(tensor)
+        # If the op worked in place, what it read is gone.
+        is_gone = tensor.variant == INPUT and id(item) in self._overwritten
+        if is_gone or (tensor in self._paused and not isinstance(item, Tensor)):
+            return None
+        with internals.quietly():
+            return super().fetch(tensor)
+
+    def state(self) -> list[tuple[str, Value]]:
+        with internals.quietly():
+            return super().state()
+
+    def replace(self, tensor: TensorId, slices: tuple[Index, ...], numbers: Array) -> Value:
+        item = None if tensor.variant else self._paused.get(tensor)
+        if item is None:
+            raise ValueError(f"{tensor} is not an output of the paused op")
+        with internals.quietly():
+            target = elements.readable(item)
+            array = None if target is None else elements.to_array(target)
+            if target is None or array is None:
+                raise ValueError(f"the elements of {tensor} cannot be written")
+            try:
+                part = apply_slices(array, slices)
+            except IndexError as error:
+                raise ValueError(str(error)) from None
+            _assign(part, numbers)
+            raw = torch.from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+            try:
+                target.copy_(raw.view(target.dtype).reshape(target.shape))
+            except RuntimeError as error:
+                raise ValueError(f"{tensor} cannot be written: {error}") from None
+            return elements.value_of(tensor, item, self._steps.number, whole=True)
+
+    def _held(self) -> Iterator[tuple[Role, str, Any]]:
+        for role, name, tensor in self._state.tensors():
+            yield role, name, tensor
+            if role is Role.PARAMETER and tensor.grad is not None:
+                yield Role.GRADIENT, name, tensor.grad
+
+    def _outputs(self, op: Op, outputs: Sequence[Any]) -> Iterator[Output]:
+        """The op may be as an earlier step had it, with other dtypes."""
+        for slot, item in enumerate(outputs):
+            if isinstance(item, Tensor):
+                yield Output(TensorId(op.name, slot), elements.dtype_name(item))
+
+    def _value(self, name: TensorId, item: Any, whole: bool) -> Value:
+        # What a paused program is asked for is packed before it goes on.
+        return elements.value_of(name, item, self._steps.number, whole, copy=not self._is_paused)
+
+    def _source(self, item: Tensor, reader: Op) -> TensorId | None:
+        """The output that an input is a view of. ModelState and the batch become ops when read."""
+        tensor = elements.readable(item)
+        if tensor is None:
+            return None
+        if produced := self._producers.get(tensor):
+            return produced
+        if held := self._unread_state.get(tensor):
+            scope = held.name.replace(".", "/").rpartition("/")[0]
+            op, item = Op(held.name, held.role.value, scope, Phase.STATE), held.tensor
+        elif reader.phase is Phase.FORWARD:
+            op = Op(f"input_{self._batch_tensors}", "input", "", Phase.INPUT)
+            self._batch_tensors += 1
+        else:
+            return None
+        self.show(with_outputs(dataclasses.replace(op, frames=reader.frames), [item]), [], [item])
+        return TensorId(op.name)
+
+
+def _assign(part: Array, numbers: Array) -> None:
+    if numbers.ndim and numbers.shape != part.shape:
+        raise ValueError(f"the slice has shape {list(part.shape)}, not {list(numbers.shape)}")
+    with np.errstate(all="ignore"):
+        cast = numbers.astype(part.dtype)
+        if part.dtype.kind in "iub" and not np.array_equal(cast, numbers):
+            raise ValueError(f"these numbers do not fit in {part.dtype}")
+    part[...] = cast

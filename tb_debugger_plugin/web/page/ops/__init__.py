@@ -1,0 +1,1 @@
+"""The routes about ops: their list, their graph, and one op."""

@@ -1,0 +1,74 @@
+"""The JSON of an op and of a scope, which the list and the graph both show."""
+
+from tb_debugger_plugin.core.debugger import Debugger
+from tb_debugger_plugin.core.program import Program
+from tb_debugger_plugin.messages.findings import Finding
+from tb_debugger_plugin.messages.graph import GRADIENT, INPUT, Op
+from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.ops.outline import Outline, Scope, label_of
+from tb_debugger_plugin.web.page.shapes import output_json, shared_gate
+
+
+class Describer:
+    """Made for one request. `finding` is the one whose culprit and chain are marked."""
+
+    def __init__(
+        self, debugger: Debugger, program: Program, outline: Outline, finding: Finding | None
+    ) -> None:
+        self._debugger, self._program, self._outline = debugger, program, outline
+        found = [outline.positions.get(each.op.name) for each in (finding.chain if finding else ())]
+        self._culprit = found[0] if found else None
+        # Positions in the outline: from the culprit to the harm, and sorted.
+        self.chain = [position for position in found if position is not None]
+        self.non_finite = _non_finite(debugger, program, outline)
+
+    def op(self, position: int) -> Json:
+        op = self._outline.ops[position]
+        return {
+            "kind": "op",
+            "label": label_of(op),
+            "depth": op.scope.count("/") + 1 if op.scope else 0,
+            "blame": self._blame(range(position, position + 1)),
+            **op_json(self._debugger, self._program, op),
+        }
+
+    def scope(self, scope: Scope, is_open: bool) -> Json:
+        return {
+            "kind": "scope",
+            "name": scope.name,
+            "label": scope.label,
+            "depth": scope.depth,
+            "blame": self._blame(range(scope.start, scope.end)),
+            "ops": scope.end - scope.start,
+            "open": is_open,
+            "gate": shared_gate(self._debugger.gates, self._outline.ops[scope.start : scope.end]),
+            "non_finite": scope.count(self.non_finite),
+        }
+
+    def _blame(self, positions: range) -> str | None:
+        if self._culprit is not None and self._culprit in positions:
+            return "culprit"
+        return "chain" if any(position in positions for position in self.chain) else None
+
+
+def op_json(debugger: Debugger, program: Program, op: Op, finding: Finding | None = None) -> Json:
+    outputs = [output_json(debugger, program, *output, finding) for output in op.outputs]
+    for output, shape in zip(outputs, op.shapes, strict=False):
+        if output["shape"] is None:
+            output["shape"] = shape
+    return {
+        "name": op.name,
+        "type": op.type,
+        "phase": op.phase.value,
+        "device": op.device,
+        "outputs": outputs,
+    }
+
+
+def _non_finite(debugger: Debugger, program: Program, outline: Outline) -> list[int]:
+    held = [value for finding in program.current_findings for value in finding.values]
+    latest = {value.tensor: value for value in (*held, *debugger.values.all_latest(program.id))}
+    # An op's inputs, and a parameter's gradient, are not what its row shows.
+    values = (value for tensor, value in latest.items() if tensor.variant not in (INPUT, GRADIENT))
+    names = {value.tensor.op for value in values if value.health and value.health.non_finite}
+    return sorted(outline.positions[name] for name in names if name in outline.positions)
