@@ -1,8 +1,11 @@
-"""Counts, lists, durations and errors as messages spell them."""
+"""Counts, lists, durations, errors and non-finite numbers as messages spell them."""
 
+import json
+import math
 import re
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 # TensorFlow and Keras say what went wrong only further down.
 _PREAMBLE = re.compile(r"(Graph execution error:|Exception encountered when calling .*)$")
@@ -19,6 +22,17 @@ def first_few(names: Sequence[str], limit: int) -> str:
 
 def duration(seconds: float) -> str:
     return f"{seconds / 60:g} min" if seconds % 60 == 0 else f"{seconds:g} s"
+
+
+def spell_non_finite(item: Any) -> Any:
+    """JSON has no NaN or infinity. These spellings are read by `float` and by `Number` alike."""
+    if isinstance(item, float):
+        return item if math.isfinite(item) else json.dumps(item)
+    if isinstance(item, dict):
+        return {key: spell_non_finite(each) for key, each in item.items()}
+    if isinstance(item, list | tuple):
+        return [spell_non_finite(each) for each in item]
+    return item
 
 
 def describe_error(error: BaseException) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 from tb_debugger_plugin.control.conditions import Condition
-from tb_debugger_plugin.control.settings import Gate, Goal, NextOp, Run, Settings
+from tb_debugger_plugin.control.settings import Gate, Goal, Run, Settings
 from tb_debugger_plugin.core.findings import elements_size, finding_id
 from tb_debugger_plugin.core.jobs import JobState, job_for
 from tb_debugger_plugin.core.journal import Journal
@@ -274,9 +274,6 @@ class Debugger:
                 self.go(program, Run())
             else:
                 self._publish([program])
-
-    def pause(self, program: Program) -> None:
-        self.aim(program, NextOp())
 
     def acknowledge(self) -> None:
         """Answer the next entry of the journal, and so end any pause up to it."""

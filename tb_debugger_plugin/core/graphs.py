@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tb_debugger_plugin.control.conditions import Condition
 from tb_debugger_plugin.control.coverage import covered, is_unmatched
 from tb_debugger_plugin.control.settings import Goal
-from tb_debugger_plugin.messages.graph import Graph, Op, StepKey
+from tb_debugger_plugin.messages.graph import Graph, Op, StepKey, TensorId
 
 MAX_GRAPHS = 1_000
 MAX_OPS = 1_000_000
@@ -68,6 +68,11 @@ class Graphs:
             if op := kept.ops.get(name):
                 return op, kept.graph
         return None
+
+    def dtype_of(self, tensor: TensorId) -> str | None:
+        """None unless it is an output with a gate."""
+        found = self.find(tensor.op)
+        return dict(found[0].outputs).get(tensor) if found else None
 
     def covers(self, condition: Condition) -> int:
         """How many tensors the condition looks at."""

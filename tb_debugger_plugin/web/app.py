@@ -1,5 +1,6 @@
 """The table of routes, as WSGI applications."""
 
+from collections.abc import Callable
 from typing import Any
 
 from werkzeug import Request, Response
@@ -7,28 +8,70 @@ from werkzeug import Request, Response
 from tb_debugger_plugin.core.debugger import RefusedError
 from tb_debugger_plugin.core.inspection import UnansweredError
 from tb_debugger_plugin.web import static
-from tb_debugger_plugin.web.classic import routes as classic_routes
-from tb_debugger_plugin.web.http import Backend, Handler, HttpError, respond_json
-from tb_debugger_plugin.web.page import commands, events, findings, profiles, source, state
-from tb_debugger_plugin.web.page.ops import routes as op_routes
-from tb_debugger_plugin.web.page.tensors import routes as tensor_routes
+from tb_debugger_plugin.web.arguments import body_of
+from tb_debugger_plugin.web.classic import gates, graphs, messages, numerics, sources, values
+from tb_debugger_plugin.web.http import Backend, HttpError, refuse_other_sites, respond_json
+from tb_debugger_plugin.web.page import commands, findings, profiles, source, state
+from tb_debugger_plugin.web.page.call import Call
+from tb_debugger_plugin.web.page.ops import graph, listing
+from tb_debugger_plugin.web.page.tensors import elements, history, model_state, paused, pictures
 
-_HANDLERS: dict[str, Handler] = {
-    **classic_routes.HANDLERS,
-    "/api/state": state.poll,
-    "/api/control": commands.control,
-    "/api/gates": commands.gates,
-    "/api/conditions": commands.conditions,
-    "/api/sources": source.listing,
-    "/api/source": source.file,
-    "/api/marks": source.marks,
-    "/api/findings": findings.listing,
-    "/api/steps": findings.steps,
-    "/api/events": events.listing,
-    "/api/profile": profiles.summary,
-    "/api/trace": profiles.trace,
-    **op_routes.HANDLERS,
-    **tensor_routes.HANDLERS,
+# Returns a Response, or what to send as JSON.
+_Handler = Callable[[Backend, Request], Any]
+
+
+def _from_query(route: Callable[[Call], Any]) -> _Handler:
+    return lambda backend, request: route(Call(backend, request.values))
+
+
+def _from_body(route: Callable[[Call], Any]) -> _Handler:
+    return lambda backend, request: route(Call(backend, body_of(request)))
+
+
+def _changing(route: Callable[[Call], Any]) -> _Handler:
+    def handler(backend: Backend, request: Request) -> Any:
+        refuse_other_sites(request)
+        return route(Call(backend, body_of(request)))
+
+    return handler
+
+
+_HANDLERS: dict[str, _Handler] = {
+    "/debugger_grpc_host_port": messages.host_port,
+    "/comm": messages.comm,
+    "/ack": messages.ack,
+    "/debugger_graph": graphs.debugger_graph,
+    "/gated_grpc": gates.gated_grpc,
+    "/tensor_data": values.tensor_data,
+    "/source_code": sources.source_code,
+    "/health_pills": numerics.health_pills,
+    "/numerics_alert_report": numerics.alert_report,
+    "/api/alerts": numerics.alerts,
+    "/api/state": _from_query(state.poll),
+    "/api/control": _changing(commands.control),
+    "/api/gates": _changing(commands.gates),
+    "/api/conditions": _changing(commands.conditions),
+    "/api/sources": _from_query(source.listing),
+    "/api/source": _from_query(source.file),
+    "/api/marks": _from_query(source.marks),
+    "/api/findings": _from_query(findings.listing),
+    "/api/steps": _from_query(findings.steps),
+    "/api/events": _from_query(findings.events),
+    "/api/profile": _from_query(profiles.summary),
+    "/api/trace": _from_query(profiles.trace),
+    "/api/ops": _from_body(listing.window),
+    "/api/op": _from_query(listing.detail),
+    "/api/graph": _from_body(graph.drawing),
+    "/api/tensor": _from_query(elements.window),
+    "/api/overview": _from_query(elements.overview),
+    "/api/search": _from_query(elements.search),
+    "/api/npy": _from_query(elements.download),
+    "/api/heat": _from_query(pictures.heat),
+    "/api/histogram": _from_query(pictures.histogram),
+    "/api/history": _from_query(history.summary),
+    "/api/model_state": _from_query(model_state.window),
+    "/api/variables": _from_query(paused.variables),
+    "/api/replace": _changing(paused.replace),
     "/static/*": static.file,
 }
 
@@ -37,7 +80,7 @@ def routes(backend: Backend) -> dict[str, Any]:
     return {path: _application(backend, handler) for path, handler in _HANDLERS.items()}
 
 
-def _application(backend: Backend, handler: Handler) -> Any:
+def _application(backend: Backend, handler: _Handler) -> Any:
     @Request.application
     def application(request: Request) -> Response:
         try:

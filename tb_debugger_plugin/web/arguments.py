@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from werkzeug import Request
 
 from tb_debugger_plugin.control.conditions import MAX_PATTERN_LENGTH
-from tb_debugger_plugin.web.http import HttpError
+from tb_debugger_plugin.web.http import HttpError, Json
 
 MAX_BODY_BYTES = 16 << 20
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
@@ -21,25 +22,6 @@ class Arguments:
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
-
-    @classmethod
-    def of_query(cls, request: Request) -> "Arguments":
-        return cls(request.values)
-
-    @classmethod
-    def of_body(cls, request: Request) -> "Arguments":
-        if request.method != "POST":
-            raise HttpError(405, f"this route takes POST, not {request.method}")
-        data = request.stream.read(MAX_BODY_BYTES + 1)
-        if len(data) > MAX_BODY_BYTES:
-            raise HttpError(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MB")
-        try:
-            body = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            raise HttpError(400, f"the body is not JSON: {error}") from None
-        if not isinstance(body, dict):
-            raise HttpError(400, "the body is not a JSON object")
-        return cls(body)
 
     def __contains__(self, name: str) -> bool:
         return self._values.get(name) not in (None, "")
@@ -105,17 +87,13 @@ class Arguments:
 
     def parsed(self, name: str, parse: Callable[[str], T], default: str | None = None) -> T:
         """The text, through a function that raises ValueError."""
-        try:
+        with blaming(name):
             return parse(self.text(name, default))
-        except ValueError as error:
-            raise _bad(name, str(error)) from None
 
     def converted(self, name: str, convert: Callable[[Any], T]) -> T:
         """Any JSON, through a function that raises ValueError."""
-        try:
+        with blaming(name):
             return convert(self._get(name, None))
-        except ValueError as error:
-            raise _bad(name, str(error)) from None
 
     def _get(self, name: str, default: Any) -> Any:
         if name in self:
@@ -123,6 +101,30 @@ class Arguments:
         if default is None:
             raise _bad(name, "this argument is missing")
         return default
+
+
+def body_of(request: Request) -> Json:
+    if request.method != "POST":
+        raise HttpError(405, f"this route takes POST, not {request.method}")
+    data = request.stream.read(MAX_BODY_BYTES + 1)
+    if len(data) > MAX_BODY_BYTES:
+        raise HttpError(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MB")
+    try:
+        body = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise HttpError(400, f"the body is not JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise HttpError(400, "the body is not a JSON object")
+    return body
+
+
+@contextmanager
+def blaming(name: str, also: type[Exception] = ValueError) -> Iterator[None]:
+    """Turns a ValueError, and the error `also`, into a 400 that names this argument."""
+    try:
+        yield
+    except (ValueError, also) as error:
+        raise _bad(name, str(error)) from None
 
 
 def _is_unicode(text: str) -> bool:

@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 from werkzeug import Request, Response
 
 from tb_debugger_plugin.core.debugger import Debugger
+from tb_debugger_plugin.phrases import spell_non_finite
 from tb_debugger_plugin.tfdbg.numerics import Numerics
 
 MAX_WAITING_REQUESTS = 256
@@ -60,13 +60,15 @@ class Backend:
             self._waiting.release()
 
 
-Handler: TypeAlias = Callable[[Backend, Request], Any]
-"""Returns a Response, or what to send as JSON."""
-
-
 def respond(body: str | bytes, content_type: str, status: int = 200) -> Response:
     headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
     return Response(body, status, headers, content_type=content_type)
+
+
+def respond_file(data: bytes, name: str) -> Response:
+    response = respond(data, "application/octet-stream")
+    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
+    return response
 
 
 def respond_json(body: Any, status: int = 200) -> Response:
@@ -74,7 +76,7 @@ def respond_json(body: Any, status: int = 200) -> Response:
     try:
         text = json.dumps(body, allow_nan=False)
     except ValueError:
-        text = json.dumps(_spell_non_finite(body))
+        text = json.dumps(spell_non_finite(body))
     return respond(text, "application/json", status)
 
 
@@ -95,13 +97,3 @@ def _host_of(origin: str) -> str:
         return urlsplit(origin).netloc
     except ValueError:
         return ""
-
-
-def _spell_non_finite(item: Any) -> Any:
-    if isinstance(item, float):
-        return item if math.isfinite(item) else json.dumps(item)
-    if isinstance(item, dict):
-        return {key: _spell_non_finite(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_spell_non_finite(value) for value in item]
-    return item

@@ -2,13 +2,13 @@
 
 import dataclasses
 import json
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from tb_debugger_plugin.diagnosis.ranks import Report
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.findings import Finding
+from tb_debugger_plugin.phrases import spell_non_finite
 from tb_debugger_plugin.recording.jobs import Launch
 from tb_debugger_plugin.recording.public import Link, Origin, RecordedEvent
 from tb_debugger_plugin.recording.summary import Summary
@@ -18,7 +18,11 @@ def as_json(launches: Sequence[Launch]) -> str:
     report = {
         "programs": [_program(each, launch) for launch in launches for each in launch.programs]
     }
-    return json.dumps(_strict(report), indent=2, allow_nan=False)
+    return json.dumps(spell_non_finite(report), indent=2, allow_nan=False, default=_fields)
+
+
+def _fields(item: Any) -> Any:
+    return spell_non_finite(dataclasses.asdict(item))
 
 
 def _program(summary: Summary, launch: Launch) -> dict[str, Any]:
@@ -80,16 +84,3 @@ def _value(value: Value) -> dict[str, Any]:
         "content": value.content.value,
         "health": value.health,
     }
-
-
-def _strict(item: Any) -> Any:
-    """JSON has no NaN or infinity. These spellings are read by `float` and by `Number` alike."""
-    if dataclasses.is_dataclass(item) and not isinstance(item, type):
-        item = dataclasses.asdict(item)
-    if isinstance(item, dict):
-        return {key: _strict(each) for key, each in item.items()}
-    if isinstance(item, list | tuple):
-        return [_strict(each) for each in item]
-    if isinstance(item, float) and not math.isfinite(item):
-        return json.dumps(item)
-    return item

@@ -9,7 +9,7 @@ from tb_debugger_plugin.control.settings import Gate
 from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.messages.graph import MAX_SLOT
 from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.classic.run_keys import devices_of, graph_of
+from tb_debugger_plugin.web.classic.graphs import devices_of, graph_of
 from tb_debugger_plugin.web.http import Backend, HttpError, Json, refuse_other_sites
 from tb_debugger_plugin.wire.tfdbg_names import debug_op_of, watched_tensor
 
@@ -17,7 +17,7 @@ _STATES = {"disable": Gate.OFF, "watch": Gate.WATCH, "break": Gate.BREAK}
 
 
 def gated_grpc(backend: Backend, request: Request) -> Any:
-    arguments = Arguments.of_query(request)
+    arguments = Arguments(request.values)
     mode = arguments.text("mode")
     if mode not in _MODES:
         raise HttpError(400, f"Unrecognized mode for the gated_grpc route: {mode}")

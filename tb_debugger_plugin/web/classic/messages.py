@@ -13,9 +13,10 @@ from tb_debugger_plugin.messages.events import Content, StepStart, Value
 from tb_debugger_plugin.messages.graph import Graph
 from tb_debugger_plugin.tensors.decode import listed_size
 from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.classic.elements import to_lists
-from tb_debugger_plugin.web.classic.run_keys import newest_first
+from tb_debugger_plugin.web.classic.graphs import newest_first
+from tb_debugger_plugin.web.classic.values import to_lists
 from tb_debugger_plugin.web.http import Backend, HttpError, Json, refuse_other_sites
+from tb_debugger_plugin.web.page.ops.outline import enclosing
 from tb_debugger_plugin.wire.tfdbg_names import debug_op_of
 
 _INLINE_BELOW = 5
@@ -34,7 +35,7 @@ def ack(backend: Backend, request: Request) -> Json:
 
 
 def comm(backend: Backend, request: Request) -> Json:
-    position = Arguments.of_query(request).integer("pos", low=1)
+    position = Arguments(request.values).integer("pos", low=1)
     with backend.long_poll():
         try:
             while (entry := backend.debugger.journal.read(position, timeout=1)) is None:
@@ -90,10 +91,5 @@ def _expanded_name(debugger: Debugger, name: str) -> str:
 
 @functools.lru_cache(maxsize=8)
 def _scopes(graph: Graph) -> frozenset[str]:
-    scopes: set[str] = set()
-    for op in graph.ops:
-        scope = op.scope
-        while scope and scope not in scopes:
-            scopes.add(scope)
-            scope = scope.rpartition("/")[0]
-    return frozenset(scopes)
+    innermost = {op.scope for op in graph.ops}
+    return frozenset(scope for each in innermost for scope in enclosing(each))

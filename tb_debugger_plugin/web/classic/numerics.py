@@ -9,7 +9,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from tb_debugger_plugin.tfdbg import events, summaries
 from tb_debugger_plugin.tfdbg.numerics import RUN
-from tb_debugger_plugin.web.arguments import MAX_BODY_BYTES, Arguments
+from tb_debugger_plugin.web.arguments import MAX_BODY_BYTES, Arguments, body_of
 from tb_debugger_plugin.web.http import Backend, HttpError, Json
 
 _LOGDIR_ITSELF = "."
@@ -53,11 +53,11 @@ def alerts(backend: Backend, _: Request) -> Json:
 
 def _arguments(request: Request) -> Arguments:
     if request.method != "POST" or request.is_json:
-        return Arguments.of_body(request)
+        return Arguments(body_of(request))
     # The names of a large graph's nodes pass the limit that Werkzeug sets by default.
     request.max_content_length = request.max_form_memory_size = MAX_BODY_BYTES
     try:
-        return Arguments.of_query(request)
+        return Arguments(request.values)
     except RequestEntityTooLarge:
         raise HttpError(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MB") from None
 

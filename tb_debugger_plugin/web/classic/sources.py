@@ -6,12 +6,12 @@ from werkzeug import Request
 
 from tb_debugger_plugin.core.program import Program
 from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.classic.run_keys import newest_first
+from tb_debugger_plugin.web.classic.graphs import newest_first
 from tb_debugger_plugin.web.http import Backend, HttpError, Json
 
 
 def source_code(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_query(request)
+    arguments = Arguments(request.values)
     return arguments.choice("mode", _MODES)(newest_first(backend.debugger), arguments)
 
 

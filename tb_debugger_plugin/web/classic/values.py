@@ -1,6 +1,7 @@
 """`/tensor_data`: a watched tensor's values over time, as numbers, images or health pills."""
 
 import base64
+import binascii
 from collections.abc import Callable
 from typing import Any
 
@@ -13,13 +14,12 @@ from tb_debugger_plugin.core.reading import fetch_from
 from tb_debugger_plugin.core.values import History
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.graph import TensorId
-from tb_debugger_plugin.tensors.decode import Array, listed_size
+from tb_debugger_plugin.tensors.decode import Array, listed_size, to_native
 from tb_debugger_plugin.tensors.health import Health, health_of
 from tb_debugger_plugin.tensors.images import to_png
 from tb_debugger_plugin.tensors.slices import Index, apply_slices, parse_slices
 from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.classic.elements import to_lists
-from tb_debugger_plugin.web.classic.run_keys import newest_first
+from tb_debugger_plugin.web.classic.graphs import newest_first
 from tb_debugger_plugin.web.http import Backend, HttpError, Json
 from tb_debugger_plugin.wire.tfdbg_names import parse_watch_key
 
@@ -28,11 +28,12 @@ MAX_ELEMENTS = 16_000_000
 
 Values = list[Value | None]
 Slices = tuple[Index, ...]
+_STRING_LIMIT = 40
 
 
 def tensor_data(backend: Backend, request: Request) -> Json:
     try:
-        return {"tensor_data": _read(backend, Arguments.of_query(request)), "error": None}
+        return {"tensor_data": _read(backend, Arguments(request.values)), "error": None}
     except (HttpError, IndexError, ValueError) as error:
         status = error.status if isinstance(error, HttpError) else 400
         kind = "IndexError" if isinstance(error, IndexError) else "ValueError"
@@ -102,6 +103,22 @@ def _numbers(values: Values, slices: Slices) -> list[Any]:
     if sum(listed_size(array) for array in arrays if array is not None) > MAX_ELEMENTS:
         raise HttpError(413, f"slicing: narrow it, or the times, to {MAX_ELEMENTS:,} elements")
     return [None if array is None else to_lists(array) for array in arrays]
+
+
+def to_lists(array: Array) -> Any:
+    """Strings are quoted and cut. JSON has no complex number, so each is `[real, imaginary]`."""
+    if array.dtype == object:
+        return np.asarray(np.frompyfunc(_quote, 1, 1)(array), object).tolist()
+    if array.dtype.kind == "c":
+        return np.stack([array.real, array.imag], axis=-1).tolist()
+    return to_native(array).tolist()
+
+
+def _quote(string: bytes) -> str:
+    text = binascii.b2a_qp(string[:_STRING_LIMIT]).decode("ascii")
+    if len(string) > _STRING_LIMIT:
+        text += f" (length-{len(string)} truncated at {_STRING_LIMIT} bytes)"
+    return text
 
 
 def _images(values: Values, slices: Slices) -> Any:

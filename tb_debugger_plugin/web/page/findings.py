@@ -1,35 +1,47 @@
-"""`/api/findings`, each diagnosis in full, and `/api/steps`, how the latest steps went."""
+"""What a program has done: `/api/findings` in full, its latest `/api/steps`, and `/api/events`."""
 
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-
-from werkzeug import Request
 
 from tb_debugger_plugin.core.jobs import JobState
 from tb_debugger_plugin.core.program import Program
 from tb_debugger_plugin.core.steps import MAX_STEPS
 from tb_debugger_plugin.messages.events import StepEnd
 from tb_debugger_plugin.messages.findings import Finding, Sighting
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, Json
-from tb_debugger_plugin.web.page.lookup import program_of
+from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.shapes import finding_head_json, value_json
 
 
-def listing(backend: Backend, request: Request) -> Json:
-    program = program_of(backend.debugger, Arguments.of_query(request))
-    findings, job = program.findings.by_id.items(), backend.debugger.job_of(program)
+def listing(call: Call) -> Json:
+    program = call.program
+    findings, job = program.findings.by_id.items(), call.debugger.job_of(program)
     return {"findings": [_finding_json(program, *each, job) for each in findings]}
 
 
-def steps(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_query(request)
-    history = program_of(backend.debugger, arguments).steps
-    ends = history.all()[-arguments.integer("last", MAX_STEPS, low=1) :]
-    if "points" in arguments:
-        ends = list(_thinned(ends, arguments.integer("points", low=4)))
+def steps(call: Call) -> Json:
+    history = call.program.steps
+    ends = history.all()[-call.integer("last", MAX_STEPS, low=1) :]
+    if "points" in call:
+        ends = list(_thinned(ends, call.integer("points", low=4)))
     return {"dropped": history.dropped, "steps": [dataclasses.asdict(end) for end in ends]}
+
+
+def events(call: Call) -> Json:
+    since = call.integer("since", 0)
+    log = call.program.log.since(since)
+    listed = [
+        {
+            "time": round(each.time),
+            "level": each.level.value,
+            "kind": each.kind,
+            "text": each.text,
+            "step": each.step,
+        }
+        for each in log.events
+    ]
+    return {"events": listed, "dropped": log.dropped}
 
 
 def _thinned(ends: Sequence[StepEnd], points: int) -> Iterator[StepEnd]:

@@ -3,13 +3,12 @@
 import dataclasses
 import re
 
-from werkzeug import Request, Response
+from werkzeug import Response
 
 from tb_debugger_plugin.core.program import Program
 from tb_debugger_plugin.messages.profiles import Capture, TraceFile
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, HttpError, Json, respond
-from tb_debugger_plugin.web.page.lookup import program_of
+from tb_debugger_plugin.web.http import HttpError, Json, respond_file
+from tb_debugger_plugin.web.page.call import Call
 
 
 def head_json(capture: Capture) -> Json:
@@ -22,8 +21,8 @@ def head_json(capture: Capture) -> Json:
     }
 
 
-def summary(backend: Backend, request: Request) -> Json:
-    capture = _capture_of(program_of(backend.debugger, Arguments.of_query(request)))
+def summary(call: Call) -> Json:
+    capture = _capture_of(call.program)
     return {
         **head_json(capture),
         "first_step": capture.first_step,
@@ -38,20 +37,17 @@ def summary(backend: Backend, request: Request) -> Json:
     }
 
 
-def trace(backend: Backend, request: Request) -> Response:
-    arguments = Arguments.of_query(request)
-    capture = _capture_of(program_of(backend.debugger, arguments))
-    name = arguments.text("name")
-    if arguments.text("profile", capture.id) != capture.id:
+def trace(call: Call) -> Response:
+    capture = _capture_of(call.program)
+    name = call.text("name")
+    if call.text("profile", capture.id) != capture.id:
         raise HttpError(404, "profile: a later one has taken its place")
     file = next((file for file in capture.files if _name(file) == name), None)
     if file is None:
         raise HttpError(404, f"name: the profile has no file {name!r}")
     if file.data is None:
         raise HttpError(404, f"name: that file is only on the program's machine, at {file.path}")
-    response = respond(file.data, "application/octet-stream")
-    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
-    return response
+    return respond_file(file.data, name)
 
 
 def _capture_of(program: Program) -> Capture:

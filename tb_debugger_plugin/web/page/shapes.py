@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Mapping
 
 from tb_debugger_plugin.control.settings import Gate
-from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.core.graphs import graph_id
 from tb_debugger_plugin.core.jobs import JobState
 from tb_debugger_plugin.core.program import Program
-from tb_debugger_plugin.core.reading import known_value
 from tb_debugger_plugin.diagnosis.ranks import Report
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.findings import RECEIVED, Finding
 from tb_debugger_plugin.messages.graph import Op, TensorId
 from tb_debugger_plugin.tensors.health import Health
 from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.jobs import report_json
 
 _COUNTS = ("count", "nan", "neg_inf", "pos_inf", "negative", "zero", "positive")
@@ -57,19 +56,12 @@ def finding_head_json(program: Program, name: str, finding: Finding, job: JobSta
     }
 
 
-def output_json(
-    debugger: Debugger,
-    program: Program,
-    tensor: TensorId,
-    dtype: str | None,
-    finding: Finding | None = None,
-) -> Json:
-    value = known_value(debugger, program, tensor, finding)
+def output_json(call: Call, tensor: TensorId, dtype: str | None, value: Value | None) -> Json:
     return {
         "tensor": str(tensor),
         "source": str(tensor),
         "op": tensor.op,
-        "gate": debugger.gates.get(tensor, Gate.OFF).value,
+        "gate": call.debugger.gates.get(tensor, Gate.OFF).value,
         "dtype": value.dtype if value else dtype,
         "shape": value.shape if value else None,
         "health": health_json(value.health) if value else None,

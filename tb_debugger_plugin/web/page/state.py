@@ -6,15 +6,13 @@ import itertools
 import secrets
 from collections.abc import Iterable
 
-from werkzeug import Request
-
 from tb_debugger_plugin.control.conditions import Condition
 from tb_debugger_plugin.control.settings import NextOp, ToOp, ToStep, Until
 from tb_debugger_plugin.core.graphs import graph_id
 from tb_debugger_plugin.core.jobs import JobState
 from tb_debugger_plugin.core.program import Pause, Program
-from tb_debugger_plugin.web.arguments import Arguments
 from tb_debugger_plugin.web.http import Backend, Json
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.jobs import job_json
 from tb_debugger_plugin.web.page.profiles import head_json
 from tb_debugger_plugin.web.page.shapes import finding_head_json
@@ -25,14 +23,13 @@ _LISTED_GATES = 200
 _THIS_SERVER = secrets.token_hex(4)
 
 
-def poll(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_query(request)
-    wait = arguments.integer("wait", 0, high=_MAX_WAIT_MS)
-    version = backend.debugger.version
-    if wait and arguments.text("after", "") == _version_text(version):
-        with backend.long_poll():
-            backend.debugger.wait_for_change(version, wait / 1000)
-    return state_json(backend)
+def poll(call: Call) -> Json:
+    wait = call.integer("wait", 0, high=_MAX_WAIT_MS)
+    version = call.debugger.version
+    if wait and call.text("after", "") == _version_text(version):
+        with call.backend.long_poll():
+            call.debugger.wait_for_change(version, wait / 1000)
+    return state_json(call.backend)
 
 
 def state_json(backend: Backend) -> Json:

@@ -2,11 +2,8 @@
 
 import itertools
 
-from werkzeug import Request
-
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, Json
-from tb_debugger_plugin.web.page.lookup import finding_of, graph_of, program_of
+from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.ops.columns import stack
 from tb_debugger_plugin.web.page.ops.diagram import Diagram, diagram_of
 from tb_debugger_plugin.web.page.ops.outline import Outline, Scope, enclosing, outline_of
@@ -16,15 +13,13 @@ from tb_debugger_plugin.web.page.ops.rows import Describer
 MAX_NODES = 100
 
 
-def drawing(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_body(request)
-    program = program_of(backend.debugger, arguments)
-    outline = outline_of(graph_of(program, arguments))
+def drawing(call: Call) -> Json:
+    outline = outline_of(call.graph())
     if not outline.ops:
         return {"nodes": [], "groups": [], "edges": [], "left_out": 0, "constants": 0}
-    describer = Describer(backend.debugger, program, outline, finding_of(program, arguments))
-    opened = set(arguments.texts("open"))
-    revealed = outline.positions.get(arguments.text("reveal", ""))
+    describer = Describer(call, outline)
+    opened = set(call.texts("open"))
+    revealed = outline.positions.get(call.text("reveal", ""))
     if revealed is not None:
         opened.update(enclosing(outline.ops[revealed].scope))
     diagram = diagram_of(outline, frozenset(opened))
@@ -36,7 +31,7 @@ def drawing(backend: Backend, request: Request) -> Json:
         chain,
         (node for node in bad if node in diagram.constants),
     )
-    part = diagram.part(_centre(outline, diagram, arguments), wanted, MAX_NODES)
+    part = diagram.part(_centre(outline, diagram, call), wanted, MAX_NODES)
     shown = set(part)
 
     def node_json(node: int) -> Json:
@@ -66,12 +61,12 @@ def _parent(scope: Scope) -> str:
     return scope.name.rpartition("/")[0]
 
 
-def _centre(outline: Outline, diagram: Diagram, arguments: Arguments) -> int:
+def _centre(outline: Outline, diagram: Diagram, call: Call) -> int:
     """The node of the op or scope that the request names, or else the first that is no constant."""
-    start = outline.positions.get(arguments.text("around_op", ""))
+    start = outline.positions.get(call.text("around_op", ""))
     if start is not None:
         return diagram.owners[start]
-    scope = outline.scopes.get(arguments.text("around_scope", ""))
+    scope = outline.scopes.get(call.text("around_scope", ""))
     nodes = diagram.owners[scope.start : scope.end] if scope else diagram.owners
     return next((node for node in nodes if node not in diagram.constants), nodes[0])
 

@@ -1,26 +1,24 @@
 """The JSON of an op and of a scope, which the list and the graph both show."""
 
-from tb_debugger_plugin.core.debugger import Debugger
-from tb_debugger_plugin.core.program import Program
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import GRADIENT, INPUT, Op
 from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.ops.outline import Outline, Scope, label_of
 from tb_debugger_plugin.web.page.shapes import output_json, shared_gate
 
 
 class Describer:
-    """Made for one request. `finding` is the one whose culprit and chain are marked."""
+    """Made for one request. If that names a finding, its culprit and chain are marked."""
 
-    def __init__(
-        self, debugger: Debugger, program: Program, outline: Outline, finding: Finding | None
-    ) -> None:
-        self._debugger, self._program, self._outline = debugger, program, outline
+    def __init__(self, call: Call, outline: Outline) -> None:
+        self._call, self._outline = call, outline
+        finding = call.finding()
         found = [outline.positions.get(each.op.name) for each in (finding.chain if finding else ())]
         self._culprit = found[0] if found else None
         # Positions in the outline: from the culprit to the harm, and sorted.
         self.chain = [position for position in found if position is not None]
-        self.non_finite = _non_finite(debugger, program, outline)
+        self.non_finite = _non_finite(call, outline)
 
     def op(self, position: int) -> Json:
         op = self._outline.ops[position]
@@ -29,10 +27,11 @@ class Describer:
             "label": label_of(op),
             "depth": op.scope.count("/") + 1 if op.scope else 0,
             "blame": self._blame(range(position, position + 1)),
-            **op_json(self._debugger, self._program, op),
+            **op_json(self._call, op),
         }
 
     def scope(self, scope: Scope, is_open: bool) -> Json:
+        ops = self._outline.ops[scope.start : scope.end]
         return {
             "kind": "scope",
             "name": scope.name,
@@ -41,7 +40,7 @@ class Describer:
             "blame": self._blame(range(scope.start, scope.end)),
             "ops": scope.end - scope.start,
             "open": is_open,
-            "gate": shared_gate(self._debugger.gates, self._outline.ops[scope.start : scope.end]),
+            "gate": shared_gate(self._call.debugger.gates, ops),
             "non_finite": scope.count(self.non_finite),
         }
 
@@ -51,8 +50,8 @@ class Describer:
         return "chain" if any(position in positions for position in self.chain) else None
 
 
-def op_json(debugger: Debugger, program: Program, op: Op, finding: Finding | None = None) -> Json:
-    outputs = [output_json(debugger, program, *output, finding) for output in op.outputs]
+def op_json(call: Call, op: Op, finding: Finding | None = None) -> Json:
+    outputs = [output_json(call, *each, call.value(each.tensor, finding)) for each in op.outputs]
     for output, shape in zip(outputs, op.shapes, strict=False):
         if output["shape"] is None:
             output["shape"] = shape
@@ -65,9 +64,10 @@ def op_json(debugger: Debugger, program: Program, op: Op, finding: Finding | Non
     }
 
 
-def _non_finite(debugger: Debugger, program: Program, outline: Outline) -> list[int]:
-    held = [value for finding in program.current_findings for value in finding.values]
-    latest = {value.tensor: value for value in (*held, *debugger.values.all_latest(program.id))}
+def _non_finite(call: Call, outline: Outline) -> list[int]:
+    held = [value for finding in call.program.current_findings for value in finding.values]
+    stored = call.debugger.values.all_latest(call.program.id)
+    latest = {value.tensor: value for value in (*held, *stored)}
     # An op's inputs, and a parameter's gradient, are not what its row shows.
     values = (value for tensor, value in latest.items() if tensor.variant not in (INPUT, GRADIENT))
     names = {value.tensor.op for value in values if value.health and value.health.non_finite}

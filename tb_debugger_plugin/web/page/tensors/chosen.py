@@ -11,9 +11,9 @@ from tb_debugger_plugin.messages.graph import TensorId
 from tb_debugger_plugin.tensors.decode import Array, to_native
 from tb_debugger_plugin.tensors.health import Health, health_of
 from tb_debugger_plugin.tensors.slices import Index, apply_slices, parse_slices
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, HttpError
-from tb_debugger_plugin.web.page.lookup import finding_of, program_of
+from tb_debugger_plugin.web.arguments import blaming
+from tb_debugger_plugin.web.http import HttpError
+from tb_debugger_plugin.web.page.call import Call
 
 
 @dataclass(frozen=True)
@@ -33,29 +33,26 @@ class Chosen:
         return self.value.health if self.value else None
 
 
-def choose(backend: Backend, arguments: Arguments) -> Chosen:
+def choose(call: Call) -> Chosen:
     """Reads `program`, `tensor`, `finding` or `time`, `difference` and `slice`."""
-    debugger = backend.debugger
-    tensor = arguments.parsed("tensor", TensorId.parse)
-    program = program_of(debugger, arguments)
-    is_difference = arguments.flag("difference")
+    tensor = call.parsed("tensor", TensorId.parse)
+    debugger, program = call.debugger, call.program
+    is_difference = call.flag("difference")
     before = None
-    if "time" in arguments or is_difference:
-        time = arguments.integer("time")
+    if "time" in call or is_difference:
+        time = call.integer("time")
         history = debugger.values.history(program.id, tensor) or History(0, [])
         if time < history.dropped:
             return Chosen(tensor, "dropped")
         value, before = _at(history, time), _at(history, time - 1)
     else:
-        with backend.long_poll():
-            value = fetch_value(debugger, program, tensor, finding_of(program, arguments))
+        with call.backend.long_poll():
+            value = fetch_value(debugger, program, tensor, call.finding())
     if value is None or value.array is None:
         return Chosen(tensor, value.content.value if value else "unseen", value)
-    slices = arguments.parsed("slice", parse_slices, "")
-    try:
+    slices = call.parsed("slice", parse_slices, "")
+    with blaming("slice", IndexError):
         array = apply_slices(value.array, slices)
-    except (IndexError, ValueError) as error:
-        raise HttpError(400, f"slice: {error}") from None
     if is_difference:
         earlier = before.array if before and before.shape == value.shape else None
         if earlier is None or object in (array.dtype, earlier.dtype):
@@ -64,15 +61,15 @@ def choose(backend: Backend, arguments: Arguments) -> Chosen:
     return Chosen(tensor, value.content.value, value, array, slices, is_difference)
 
 
-def plane_of(array: Array, arguments: Arguments) -> tuple[tuple[int, ...], Array]:
+def plane_of(array: Array, call: Call) -> tuple[tuple[int, ...], Array]:
     """The matrix at `index` on the axes before the last two. A vector is one row."""
-    index = index_in(array.shape[:-2], arguments, "index")
+    index = index_in(array.shape[:-2], call, "index")
     return index, np.atleast_2d(apply_slices(array, index)) if array.size else np.empty((0, 0))
 
 
-def index_in(sizes: tuple[int, ...], arguments: Arguments, name: str) -> tuple[int, ...]:
+def index_in(sizes: tuple[int, ...], call: Call, name: str) -> tuple[int, ...]:
     """Comma-joined positions. Those that are left out are zero."""
-    given = arguments.parsed(name, lambda text: [int(i) for i in text.split(",") if i], "")
+    given = call.parsed(name, lambda text: [int(i) for i in text.split(",") if i], "")
     index = (*given, *[0] * (len(sizes) - len(given)))
     fits = len(index) == len(sizes) and all(
         0 <= i < max(size, 1) for i, size in zip(index, sizes, strict=True)

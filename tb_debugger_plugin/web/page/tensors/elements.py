@@ -4,15 +4,15 @@ import re
 from typing import Any
 
 import numpy as np
-from werkzeug import Request, Response
+from werkzeug import Response
 
 from tb_debugger_plugin.tensors.decode import Array, to_native
 from tb_debugger_plugin.tensors.health import first_non_finite
 from tb_debugger_plugin.tensors.npy import to_npy
 from tb_debugger_plugin.tensors.search import KINDS, find_next
 from tb_debugger_plugin.tensors.slices import placement
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, HttpError, Json, respond
+from tb_debugger_plugin.web.http import HttpError, Json, respond_file
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.shapes import health_json, value_json
 from tb_debugger_plugin.web.page.tensors.chosen import Chosen, choose, index_in, plane_of
 
@@ -21,14 +21,13 @@ _STRING_LIMIT = 200
 _LARGEST_EXACT_INTEGER = 1 << 53
 
 
-def window(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_query(request)
-    chosen = choose(backend, arguments)
+def window(call: Call) -> Json:
+    chosen = choose(call)
     if chosen.array is None:
         return {**_head(chosen), "view": None}
-    index, matrix = plane_of(chosen.array, arguments)
-    row, col = arguments.integer("row", 0), arguments.integer("col", 0)
-    rows, cols = (arguments.integer(side, 32, high=_MAX_SIDE) for side in ("rows", "cols"))
+    index, matrix = plane_of(chosen.array, call)
+    row, col = call.integer("row", 0), call.integer("col", 0)
+    rows, cols = (call.integer(side, 32, high=_MAX_SIDE) for side in ("rows", "cols"))
     view = {
         "shape": chosen.array.shape,
         "index": index,
@@ -40,9 +39,9 @@ def window(backend: Backend, request: Request) -> Json:
     return {**_head(chosen), "view": view}
 
 
-def overview(backend: Backend, request: Request) -> Json:
+def overview(call: Call) -> Json:
     """All that does not change as the window moves."""
-    chosen = choose(backend, Arguments.of_query(request))
+    chosen = choose(call)
     if chosen.value is None or chosen.array is None:
         return {**_head(chosen), "part": None}
     origin, strides = placement(chosen.value.shape, chosen.slices)
@@ -56,30 +55,28 @@ def overview(backend: Backend, request: Request) -> Json:
     return {**_head(chosen), "part": part}
 
 
-def search(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_query(request)
-    test, backward = arguments.choice("kind", KINDS), arguments.flag("backward")
-    array = choose(backend, arguments).array
+def search(call: Call) -> Json:
+    test, backward = call.choice("kind", KINDS), call.flag("backward")
+    array = choose(call).array
     if array is None or not array.size:
         return {"match": None}
-    start = index_in(array.shape, arguments, "start") if "start" in arguments else None
+    start = index_in(array.shape, call, "start") if "start" in call else None
     match = find_next(array, test, start, backward)
     return {"match": match and match._asdict()}
 
 
-def download(backend: Backend, request: Request) -> Response:
-    chosen = choose(backend, Arguments.of_query(request))
+def download(call: Call) -> Response:
+    chosen = choose(call)
     if chosen.value is None or chosen.array is None:
         raise HttpError(404, f"tensor: {chosen.tensor} has no elements here: it is {chosen.state}")
     try:
-        response = respond(to_npy(chosen.array), "application/octet-stream")
+        data = to_npy(chosen.array)
     except ValueError as error:
         raise HttpError(413, f"tensor: {error}") from None
     name = re.sub(r"[^A-Za-z0-9.]+", "_", str(chosen.tensor))[-150:].strip("._")
     name += f"-step{chosen.value.step}" + "-difference" * chosen.is_difference
     name += "-slice" * bool(chosen.slices)
-    response.headers["Content-Disposition"] = f'attachment; filename="{name}.npy"'
-    return response
+    return respond_file(data, f"{name}.npy")
 
 
 def _head(chosen: Chosen) -> Json:

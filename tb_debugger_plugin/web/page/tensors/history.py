@@ -2,25 +2,21 @@
 
 from collections.abc import Sequence
 
-from werkzeug import Request
-
 from tb_debugger_plugin.core.values import History
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import TensorId
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, Json
-from tb_debugger_plugin.web.page.lookup import program_of
+from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.call import Call
 
 _MAX_POINTS = 2000
 
 
-def summary(backend: Backend, request: Request) -> Json:
+def summary(call: Call) -> Json:
     """In at most `points` points. Each keeps the extremes of the values that it stands for."""
-    arguments = Arguments.of_query(request)
-    program = program_of(backend.debugger, arguments)
-    tensor = arguments.parsed("tensor", TensorId.parse)
-    history = backend.debugger.values.history(program.id, tensor) or History(0, [])
-    values, most = history.values, arguments.integer("points", 400, high=_MAX_POINTS)
+    program = call.program
+    tensor = call.parsed("tensor", TensorId.parse)
+    history = call.debugger.values.history(program.id, tensor) or History(0, [])
+    values, most = history.values, call.integer("points", 400, high=_MAX_POINTS)
     run = max(1, -(-len(values) // max(most, 1)))
     starts = range(0, len(values) if most else 0, run)
     return {

@@ -2,19 +2,13 @@
 
 import contextlib
 
-from werkzeug import Request
-
-from tb_debugger_plugin.control.settings import Gate
-from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.core.inspection import UnansweredError
 from tb_debugger_plugin.core.program import Program
-from tb_debugger_plugin.core.reading import known_value
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.graph import TensorId
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, Json
-from tb_debugger_plugin.web.page.lookup import program_of
-from tb_debugger_plugin.web.page.shapes import health_json
+from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.call import Call
+from tb_debugger_plugin.web.page.shapes import output_json
 from tb_debugger_plugin.web.page.tensors.graph_state import KINDS, Held, state_in
 
 _MAX_ROWS = 500
@@ -23,14 +17,13 @@ _MAX_UNWATCHED = 2000
 Row = tuple[Held, Value | None]
 
 
-def window(backend: Backend, request: Request) -> Json:
-    debugger, arguments = backend.debugger, Arguments.of_query(request)
-    program = program_of(debugger, arguments)
-    offset, limit = arguments.integer("offset", 0), arguments.integer("limit", 100, high=_MAX_ROWS)
-    asked = _from_program(backend, program)
-    rows = _from_graph(debugger, program) if asked is None else asked
-    matched = _matching(rows, arguments)
-    shut = (held.tensor for held, _ in matched if held.tensor not in debugger.gates)
+def window(call: Call) -> Json:
+    program = call.program
+    offset, limit = call.integer("offset", 0), call.integer("limit", 100, high=_MAX_ROWS)
+    asked = _from_program(call)
+    rows = _from_graph(call) if asked is None else asked
+    matched = _matching(rows, call)
+    shut = (held.tensor for held, _ in matched if held.tensor not in call.debugger.gates)
     unwatched = [str(each) for each in shut if _has_gate(program, each)] if asked is None else []
     return {
         "asked": asked is not None,
@@ -39,36 +32,36 @@ def window(backend: Backend, request: Request) -> Json:
         "matched": len(matched),
         "non_finite": sum(_is_non_finite(value) for _, value in rows),
         "offset": offset,
-        "rows": [_row_json(debugger, program, *row) for row in matched[offset : offset + limit]],
+        "rows": [_row_json(call, *row) for row in matched[offset : offset + limit]],
         "unwatched": unwatched[:_MAX_UNWATCHED],
     }
 
 
-def _from_program(backend: Backend, program: Program) -> list[Row] | None:
+def _from_program(call: Call) -> list[Row] | None:
     """None unless it is a probe that stays paused for long enough to answer."""
-    pauses = program.pauses
+    pauses = call.program.pauses
     if pauses and (inspector := pauses[-1].inspector):
-        with contextlib.suppress(UnansweredError), backend.long_poll():
+        with contextlib.suppress(UnansweredError), call.backend.long_poll():
             return [(Held(kind, v.tensor.op, v.tensor), v) for kind, v in inspector.state()]
     return None
 
 
-def _from_graph(debugger: Debugger, program: Program) -> list[Row]:
+def _from_graph(call: Call) -> list[Row]:
     # The graph that trains tells the most, whichever is running now.
-    graphs = reversed(list(program.graphs.by_key.values()))
+    graphs = reversed(list(call.program.graphs.by_key.values()))
     state = max(map(state_in, graphs), key=len, default=[])
-    return [(held, known_value(debugger, program, held.tensor)) for held in state]
+    return [(held, call.value(held.tensor)) for held in state]
 
 
-def _matching(rows: list[Row], arguments: Arguments) -> list[Row]:
-    if name := arguments.text("name", ""):
+def _matching(rows: list[Row], call: Call) -> list[Row]:
+    if name := call.text("name", ""):
         rows = [row for row in rows if row[0].name == name]
-    for word in arguments.words("text"):
+    for word in call.words("text"):
         rows = [row for row in rows if word in row[0].name.lower()]
-    if "kind" in arguments:
-        kind = arguments.choice("kind", {kind: kind for kind in KINDS})
+    if "kind" in call:
+        kind = call.choice("kind", {kind: kind for kind in KINDS})
         rows = [row for row in rows if row[0].kind == kind]
-    return [row for row in rows if _is_non_finite(row[1])] if arguments.flag("non_finite") else rows
+    return [row for row in rows if _is_non_finite(row[1])] if call.flag("non_finite") else rows
 
 
 def _is_non_finite(value: Value | None) -> bool:
@@ -76,23 +69,14 @@ def _is_non_finite(value: Value | None) -> bool:
 
 
 def _has_gate(program: Program, tensor: TensorId) -> bool:
-    found = program.graphs.find(tensor.op)
-    return found is not None and dict(found[0].outputs).get(tensor, "resource") != "resource"
+    return program.graphs.dtype_of(tensor) not in (None, "resource")
 
 
-def _row_json(debugger: Debugger, program: Program, held: Held, value: Value | None) -> Json:
+def _row_json(call: Call, held: Held, value: Value | None) -> Json:
     return {
         "kind": held.kind,
         "name": held.name,
-        "tensor": str(held.tensor),
-        "source": str(held.tensor),
-        "op": held.tensor.op,
-        "in_graph": program.graphs.find(held.tensor.op) is not None,
-        "has_gate": _has_gate(program, held.tensor),
-        "gate": debugger.gates.get(held.tensor, Gate.OFF).value,
-        "dtype": value.dtype if value else None,
-        "shape": value.shape if value else None,
-        "health": health_json(value.health) if value else None,
-        "step": value.step if value else None,
-        "replayed": bool(value and value.replayed),
+        "in_graph": call.program.graphs.find(held.tensor.op) is not None,
+        "has_gate": _has_gate(call.program, held.tensor),
+        **output_json(call, held.tensor, None, value),
     }

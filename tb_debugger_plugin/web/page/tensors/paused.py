@@ -3,54 +3,47 @@
 from typing import Any
 
 import numpy as np
-from werkzeug import Request
 
 from tb_debugger_plugin.core.program import Capability, Pause, Program
 from tb_debugger_plugin.core.reading import fetch_from, replace_output
 from tb_debugger_plugin.messages.graph import TensorId
 from tb_debugger_plugin.tensors.decode import Array, to_native
 from tb_debugger_plugin.tensors.slices import Index, apply_slices, parse_slices
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, HttpError, Json, refuse_other_sites
-from tb_debugger_plugin.web.page.lookup import program_of
+from tb_debugger_plugin.web.arguments import blaming
+from tb_debugger_plugin.web.http import HttpError, Json
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.shapes import value_json
 
 _MAX_ROWS = 10_000
 _SPELLED = ("NaN", "Infinity", "-Infinity")
 
 
-def variables(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_query(request)
-    program = program_of(backend.debugger, arguments)
-    offset = arguments.integer("offset", 0)
-    limit = arguments.integer("limit", _MAX_ROWS, high=_MAX_ROWS)
+def variables(call: Call) -> Json:
+    program = call.program
+    offset = call.integer("offset", 0)
+    limit = call.integer("limit", _MAX_ROWS, high=_MAX_ROWS)
     inspector = _pauses(program, Capability.FETCH, "list its state")[-1].inspector
-    with backend.long_poll():
+    with call.backend.long_poll():
         state = inspector.state() if inspector else []
     rows = [{"kind": kind, **value_json(value)} for kind, value in state[offset : offset + limit]]
     return {"total": len(state), "offset": offset, "rows": rows}
 
 
-def replace(backend: Backend, request: Request) -> Json:
-    refuse_other_sites(request)
-    arguments = Arguments.of_body(request)
-    program = program_of(backend.debugger, arguments)
-    tensor = arguments.parsed("tensor", TensorId.parse)
-    slices = arguments.parsed("slice", parse_slices, "")
-    numbers = arguments.converted("value", _to_array)
+def replace(call: Call) -> Json:
+    program = call.program
+    tensor = call.parsed("tensor", TensorId.parse)
+    slices = call.parsed("slice", parse_slices, "")
+    numbers = call.converted("value", _to_array)
     for pause in _pauses(program, Capability.REPLACE, "replace a value"):
         if pause.value is not None and pause.value.tensor == tensor:
             if pause.value.replayed:
                 raise HttpError(409, f"tensor: {tensor} is from a replay, which nothing reads")
             _check_fit(pause.value.shape, slices, numbers)
-            try:
-                with backend.long_poll():
-                    if arguments.flag("non_finite"):
-                        now = fetch_from(backend.debugger, program, (pause,), tensor)
-                        numbers = _mended(now.array if now else None, slices, numbers)
-                    value = replace_output(backend.debugger, program, pause, slices, numbers)
-            except ValueError as error:
-                raise HttpError(400, f"value: {error}") from None
+            with blaming("value"), call.backend.long_poll():
+                if call.flag("non_finite"):
+                    now = fetch_from(call.debugger, program, (pause,), tensor)
+                    numbers = _mended(now.array if now else None, slices, numbers)
+                value = replace_output(call.debugger, program, pause, slices, numbers)
             return value_json(value)
     raise HttpError(409, f"tensor: {program.name} is not paused on the output {tensor}")
 
@@ -89,10 +82,8 @@ def _mended(array: Array | None, slices: tuple[Index, ...], numbers: Array) -> A
 
 
 def _check_fit(shape: tuple[int, ...], slices: tuple[Index, ...], numbers: Array) -> None:
-    try:
+    with blaming("slice", IndexError):
         target = apply_slices(np.broadcast_to(False, shape), slices).shape
-    except (IndexError, ValueError) as error:
-        raise HttpError(400, f"slice: {error}") from None
     if numbers.ndim and numbers.shape != target:
         fault = f"its shape is {list(numbers.shape)}, but it replaces {list(target)}"
         raise HttpError(400, f"value: {fault}")

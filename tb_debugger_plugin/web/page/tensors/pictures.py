@@ -3,28 +3,25 @@
 import base64
 import math
 
-from werkzeug import Request
-
 from tb_debugger_plugin.tensors.heat import heat_of
 from tb_debugger_plugin.tensors.histogram import histogram_of
-from tb_debugger_plugin.web.arguments import Arguments
-from tb_debugger_plugin.web.http import Backend, Json
+from tb_debugger_plugin.web.http import Json
+from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.shapes import health_json
 from tb_debugger_plugin.web.page.tensors.chosen import choose, plane_of
 
 _MAX_SIDE = 2048
 
 
-def heat(backend: Backend, request: Request) -> Json:
+def heat(call: Call) -> Json:
     """The window, in at most about `height` by `width` blocks."""
-    arguments = Arguments.of_query(request)
-    low, high = (arguments.parsed(name, _finite) for name in ("low", "high"))
-    array = choose(backend, arguments).array
+    low, high = (call.parsed(name, _finite) for name in ("low", "high"))
+    array = choose(call).array
     if array is None or array.dtype == object:
         return {"tile": None}
-    matrix = plane_of(array, arguments)[1]
-    rows, block_rows = _span(arguments, "row", "height", matrix.shape[0])
-    cols, block_cols = _span(arguments, "col", "width", matrix.shape[1])
+    matrix = plane_of(array, call)[1]
+    rows, block_rows = _span(call, "row", "height", matrix.shape[0])
+    cols, block_cols = _span(call, "col", "width", matrix.shape[1])
     if not (part := matrix[rows, cols]).size:
         return {"tile": None}
     reduced = heat_of(part, (block_rows, block_cols), low, high)
@@ -44,19 +41,18 @@ def heat(backend: Backend, request: Request) -> Json:
     return {"tile": tile}
 
 
-def histogram(backend: Backend, request: Request) -> Json:
-    arguments = Arguments.of_query(request)
-    chosen = choose(backend, arguments)
+def histogram(call: Call) -> Json:
+    chosen = choose(call)
     health = chosen.health()
     bins = histogram_of(chosen.array, health) if health and chosen.array is not None else []
     return {"health": health_json(health), "bins": [each._asdict() for each in bins]}
 
 
-def _span(arguments: Arguments, axis: str, pixels: str, size: int) -> tuple[slice, int]:
+def _span(call: Call, axis: str, pixels: str, size: int) -> tuple[slice, int]:
     """It is widened to whole blocks, which then stay the same as the window pans."""
-    start = arguments.integer(axis, 0)
-    length = min(arguments.integer(f"{axis}s", size), size)
-    block = max(1, -(-length // arguments.integer(pixels, low=1, high=_MAX_SIDE)))
+    start = call.integer(axis, 0)
+    length = min(call.integer(f"{axis}s", size), size)
+    block = max(1, -(-length // call.integer(pixels, low=1, high=_MAX_SIDE)))
     return slice(start // block * block, -(-(start + length) // block) * block), block
 
 
