@@ -1,5 +1,5 @@
 """A blank CSV cell reaches a step that donates its state, and the trainer raises on the loss."""
-# expect: phase=input step=6 exit=1
+# expect: phase=input op=input step=6 exit=1
 import io
 import math
 

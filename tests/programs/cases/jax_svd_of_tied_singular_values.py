@@ -1,5 +1,5 @@
 """A matrix that starts as the identity is made orthogonal by an SVD, whose gradient needs distinct singular values. Pattern from jax-ml/jax#8732."""
-# expect: phase=backward step=0
+# expect: phase=backward op=div step=0
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,5 +1,5 @@
 """MS-SSIM clips a negative similarity to zero and raises it to a power below 1. Pattern from tensorflow/tensorflow#50400."""
-# expect: phase=backward step=2
+# expect: phase=backward op=pow step=2
 import numpy as np
 import tensorflow as tf
 

@@ -1,5 +1,5 @@
 """With a constant gradient, centered RMSprop's variance rounds to just below zero, and the foreach update takes its square root. Pattern from apache/mxnet#6235."""
-# expect: phase=optimizer op=sqrt
+# expect: phase=optimizer op=sqrt step=22
 import torch
 from torch import nn
 

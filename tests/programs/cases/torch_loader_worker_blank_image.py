@@ -1,5 +1,5 @@
 """Min-max scaling of a blank image is 0/0. It happens in a data loader worker, so the batch arrives with NaN in it. Pattern from albumentations-team/albumentations#1742."""
-# expect: phase=input step=5
+# expect: phase=input op=input step=5
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
