@@ -21,6 +21,10 @@ atexit.register(print, "exit handler")
 print(__name__, sys.argv, sys.path, os.getcwd(), repr(sys.stdin.read()))
 thread = threading.Thread(target=lambda: (threading.main_thread().join(), print("thread")))
 thread.start()
+class Last:
+    def __del__(self):
+        print("freed")
+last = Last()
 """
 
 
@@ -33,7 +37,7 @@ def test_the_same_output_and_status(command, ending, tmp_path):
         with python(*command, "--flag", cwd=tmp_path, **options) as program:
             return program.popen.wait(60), program.stdout, program.stderr
 
-    assert outcome(preload=["json"]) == outcome(fresh=True)
+    assert outcome(preload=["decimal"]) == outcome(fresh=True)
 
 
 @pytest.mark.parametrize("threaded", [False, True])

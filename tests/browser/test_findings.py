@@ -1,13 +1,12 @@
 import re
 import shutil
-from pathlib import Path
 
 from playwright.sync_api import expect
 
 from tests.support.live import LOG, LOG_LINE, LOG_TEXT, launch
-from tests.support.processes import TensorBoard, python
+from tests.support.processes import PROGRAMS, TensorBoard, python
 
-HERE = Path(__file__).parent
+FOLDER = PROGRAMS / "browser"
 
 
 def test_findings_and_programs_live_and_recorded(tab, board, tmp_path):
@@ -57,8 +56,8 @@ def expect_culprit(tab):
 
 def debug_a_second_program(tab, board, tmp_path):
     """The page moves to it unasked. All of its HTML must show as text."""
-    script = shutil.copy(HERE / "markup_program.py", tmp_path / "<img src=z>.py")
-    shutil.copy(HERE / "markup_layer.py", tmp_path)
+    script = shutil.copy(FOLDER / "markup_program.py", tmp_path / "<img src=z>.py")
+    shutil.copy(FOLDER / "markup_layer.py", tmp_path)
     options = "--logdir", tmp_path / "markup", "--debugger", board.debugger_port
     with python("-m", "tb_debugger_plugin", "run", *options, script) as program:
         expect(tab.status).to_contain_text(re.compile(r"Running.*step \d+"))

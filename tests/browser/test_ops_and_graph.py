@@ -1,14 +1,13 @@
 """The list of ops and the graph, on a stock TensorFlow program and on a PyTorch program."""
 
 import re
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.processes import python
+from tests.support.processes import PROGRAMS, python
 
-HERE = Path(__file__).parent
+FOLDER = PROGRAMS / "browser"
 HTML = "<img src=x>"
 
 
@@ -85,7 +84,7 @@ def check_camera(tab, graph, node):
 
 
 def test_a_stock_program(tab, board):
-    with python(HERE / "scoped_session.py", board.debugger_port):
+    with python(FOLDER / "scoped_session.py", board.debugger_port):
         tab.open(board)
         tab.expect_pause("step 0")
         check_filters(tab)
@@ -140,7 +139,7 @@ def test_a_stock_program(tab, board):
 def test_a_pytorch_program(tab, board, tmp_path):
     log, keys = f"{HTML}/log_0", tab.page.keyboard
     run = "run", "--logdir", tmp_path, "--debugger", board.debugger_port, "--wait"
-    with python("-m", "tb_debugger_plugin", *run, HERE / "scoped_module.py") as program:
+    with python("-m", "tb_debugger_plugin", *run, FOLDER / "scoped_module.py") as program:
         tab.open(board)
         tab.expect_pause("step 0")
         graph = Graph(tab)

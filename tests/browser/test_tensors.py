@@ -1,13 +1,11 @@
-from pathlib import Path
-
 import numpy as np
 from playwright.sync_api import expect
 
 from benchmarks.page.canvas import patch_of
-from tests.support.processes import TensorBoard, python
+from tests.support.processes import PROGRAMS, TensorBoard, python
 
-AWKWARD = Path(__file__).with_name("awkward_program.py")
-SCALING = Path(__file__).with_name("scaling_program.py")
+AWKWARD = PROGRAMS / "browser" / "awkward_program.py"
+SCALING = PROGRAMS / "browser" / "scaling_program.py"
 
 
 def pick(tab, op):

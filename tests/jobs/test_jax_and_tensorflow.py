@@ -37,9 +37,7 @@ def job(framework, logdir, launcher=()):
 
 
 def returned(process):
-    printed = process.finish(timeout=280).splitlines()[-1]
-    assert "the probe failed" not in process.stderr
-    return printed
+    return process.finish(timeout=280).splitlines()[-1]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +56,8 @@ def ran(tmp_path_factory):
 def findings(ran, framework, scenario):
     """The one of each rank."""
     recordings = load(ran(framework)[0] / scenario)
-    assert [len(each.findings) for each in recordings] == [1] * len(recordings)
+    ranks = 1 if scenario == "lone" else 2
+    assert [len(each.findings) for each in recordings] == [1] * ranks
     return [each.findings[0] for each in recordings]
 
 

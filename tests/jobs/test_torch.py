@@ -63,7 +63,6 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     with torchrun(SCRIPT, folder, *CASES) as job:
         job.finish(timeout=280)
-        assert "the probe failed" not in job.stderr
     return folder
 
 

@@ -1,16 +1,16 @@
 import pytest
 
 import tb_debugger_plugin
-from tests.support.cases import ONE_THREAD
+from tests.support.forks import PRELOADS
 from tests.support.live import LOG, launch
 from tests.support.plugin import Hosted
-from tests.support.processes import PROGRAMS, python
+from tests.support.processes import PROGRAMS, on_keras, python
 from tests.support.waiting import wait_for
 
 
-def events_of(logdir, script, *arguments, status=0, backend="torch"):
+def events_of(logdir, script, *arguments, status=0, **options):
     command = "-m", "tb_debugger_plugin", "run", "--logdir", logdir, PROGRAMS / script, *arguments
-    with python(*command, env={**ONE_THREAD, "KERAS_BACKEND": backend}) as program:
+    with python(*command, **options) as program:
         printed = program.finish(status)
     [recording] = tb_debugger_plugin.load(logdir)
     return printed, recording.events
@@ -42,14 +42,14 @@ def test_what_happens_to_a_program_is_logged(tmp_path):
     ("backend", "mode"), [("tensorflow", "compiled"), ("tensorflow", "eager"), ("jax", "compiled")]
 )
 def test_the_updates_that_keras_skips_are_logged(tmp_path, backend, mode):
-    printed, events = events_of(tmp_path, "event_log.py", mode, backend=backend)
+    printed, events = events_of(tmp_path, "event_log.py", mode, **on_keras(backend))
     assert skipped_steps(events) == [int(step) for step in printed.split()] == [0, 1, 2, 3, 4]
     compiled = [each.text for each in events if each.kind == "compiled"]
     assert compiled == ["Compiled train_step(float32[2, 4], float32[2, 1])"] * (mode == "compiled")
 
 
 def test_the_updates_that_flax_skips_are_logged(tmp_path):
-    printed, events = events_of(tmp_path, "event_log.py", "flax")
+    printed, events = events_of(tmp_path, "event_log.py", "flax", preload=PRELOADS["jax"])
     assert skipped_steps(events) == [int(step) for step in printed.split()] == [0, 1, 2]
 
 

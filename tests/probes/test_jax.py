@@ -18,7 +18,6 @@ def ran(tmp_path_factory):
     logdir = tmp_path_factory.mktemp("jax")
     with python(SCRIPT, logdir, env=ONE_THREAD) as process:
         returned = json.loads(process.finish(timeout=280).splitlines()[-1])
-        assert "the probe failed" not in process.stderr
     return lambda scenario: (load(logdir / scenario)[0], returned[scenario])
 
 
@@ -81,13 +80,12 @@ def test_dispatch_stays_asynchronous(ran):
 
 def test_harm_that_only_fused_code_does_is_reported_with_its_batch(ran):
     recording, returned = ran("fused")
-    # Whether `a * a - b` is one instruction, with one rounding, depends on the processor.
-    assert len(recording.findings) == returned["is_nan"]
-    for finding in recording.findings:
-        assert finding.step == 2
-        assert "A replay did not reproduce it." in finding.text
-        assert "Harmed: the loss, w." in finding.text
-        np.testing.assert_array_equal(finding.inputs[0], returned["a"])
+    assert returned["is_nan"], "this needs a processor that computes a * a - b with one rounding"
+    [finding] = recording.findings
+    assert finding.step == 2
+    assert "A replay did not reproduce it." in finding.text
+    assert "Harmed: the loss, w." in finding.text
+    np.testing.assert_array_equal(finding.inputs[0], returned["a"])
 
 
 def test_a_step_that_cannot_be_replayed_says_why(ran):

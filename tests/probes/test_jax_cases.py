@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.cases import assert_as_labelled_and_unchanged
 from tests.support.processes import PROGRAMS
-from tests.support.runner import Runner
 
 CASES = sorted((PROGRAMS / "cases").glob("jax_*.py"))
 # These import JAX with the debugger already there. The rest are forks.
@@ -15,12 +14,6 @@ FRESH = {
 }
 
 
-@pytest.fixture(scope="module")
-def runner():
-    with Runner("jax") as runner:
-        yield runner
-
-
 @pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
-def test_the_right_finding_or_none_and_the_same_losses(runner, script, tmp_path, capsys):
-    assert_as_labelled_and_unchanged(script, runner, tmp_path, capsys, script.stem in FRESH)
+def test_the_right_finding_or_none_and_the_same_losses(script, tmp_path, capsys):
+    assert_as_labelled_and_unchanged(script, tmp_path, capsys, script.stem in FRESH)

@@ -3,8 +3,8 @@
 import pytest
 
 from tb_debugger_plugin import load
-from tests.support.cases import ONE_THREAD, marked_line
-from tests.support.processes import PROGRAMS, python
+from tests.support.cases import marked_line
+from tests.support.processes import PROGRAMS, on_keras, python
 
 SCRIPT = PROGRAMS / "keras_scenarios.py"
 
@@ -13,9 +13,8 @@ SCRIPT = PROGRAMS / "keras_scenarios.py"
 def recorded(request, tmp_path_factory):
     """Gives a scenario's one program."""
     logdir = tmp_path_factory.mktemp(request.param)
-    with python(SCRIPT, logdir, env={**ONE_THREAD, "KERAS_BACKEND": request.param}) as process:
+    with python(SCRIPT, logdir, **on_keras(request.param)) as process:
         process.finish(timeout=280)
-        assert "the probe failed" not in process.stderr
 
     def program_of(scenario):
         [program] = load(logdir / scenario)

@@ -80,7 +80,6 @@ def test_the_page_profiles_steps(hosted, tmp_path, framework):
             else:
                 harm_is_noticed(driver, (framework, style) in REPLAYED)
         process.finish()
-        assert "the probe failed" not in process.stderr
 
 
 def test_a_capture_to_the_end_changes_no_number(hosted, tmp_path):
@@ -125,6 +124,7 @@ def a_paused_program_runs_the_steps_and_pauses(driver):
     named = {f"{op['name']} {op['detail']}": op["calls"] for op in profile["ops"]}
     assert 4 in [calls for name, calls in named.items() if "tanh" in name.lower()], named
     assert [name for name in named if any(ours in name for ours in OUR_OPS)] == []
+    assert profile["files"]
     for file in profile["files"]:
         path = Path(file["path"])
         assert path.is_relative_to(driver.folder / "logs")

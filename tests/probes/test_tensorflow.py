@@ -8,7 +8,7 @@ import pytest
 from tb_debugger_plugin import load
 from tests.support.live import array
 from tests.support.plugin import Hosted
-from tests.support.runner import Runner
+from tests.support.runner import run_script
 from tests.support.waiting import wait_for
 
 PRELUDE = """
@@ -28,20 +28,13 @@ def descend(loss_of):
 """
 
 
-@pytest.fixture(scope="module")
-def runner():
-    with Runner("keras", "tensorflow") as runner:
-        yield runner
-
-
 @pytest.fixture
-def run(runner, tmp_path):
-    def run(source, attached=True, fails=False):
+def run(tmp_path):
+    def run(source, attached=True):
         script = tmp_path / "script.py"
         script.write_text(PRELUDE + textwrap.dedent(source))
-        ran = runner.run(script, tmp_path, "logs" if attached else None)
+        ran = run_script(script, tmp_path, "logs" if attached else None)
         assert ran.status == 0, ran.stderr
-        assert ("the probe failed" in ran.stderr) is fails, ran.stderr
         return ran
 
     return run
@@ -310,17 +303,15 @@ def test_a_loop_that_tests_its_loss_before_it_takes_the_gradient(run, recording,
     assert [finding.summary for finding in recording().findings] == found
 
 
+@pytest.mark.shielded
 def test_a_fault_of_the_probes_own_leaves_the_program_running(run):
-    ran = run(
-        """
+    ran = run("""
         from tb_debugger_plugin.probes.tensorflow.replay import routine
 
         routine.TracedRoutine.results_of = None
         step = tf.function(lambda: descend(tf.square))
         print([float(step()) for _ in range(2)], float(descend(tf.square)))
-        """,
-        fails=True,
-    )
+    """)
     assert ran.stdout == f"{[1.0, 0.75**2]} {0.75**4}\n"
     assert ran.stderr.count("the probe failed") == 1
 

@@ -179,6 +179,7 @@ def test_a_second_fault_is_found_after_the_program_recovers(run):
     assert [(f.step, f.culprit.op) for f in findings] == [(1, "aten.log"), (8, "aten.div")]
 
 
+@pytest.mark.shielded
 def test_a_fault_in_the_probe_warns_once_and_the_program_runs_on(run):
     code = """
         from tb_debugger_plugin.probes.torch.ops.provenance import Provenance

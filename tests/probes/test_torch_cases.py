@@ -9,9 +9,7 @@ from tests.support.cases import (
     expectation,
     report,
 )
-from tests.support.forks import PRELOADS
 from tests.support.processes import PROGRAMS
-from tests.support.runner import Runner
 
 CASES = sorted((PROGRAMS / "cases").glob("torch_*.py"))
 TRAINERS = sorted((PROGRAMS / "trainers").glob("*.py"))
@@ -25,15 +23,9 @@ FRESH = {
 }
 
 
-@pytest.fixture(scope="module")
-def runner():
-    with Runner(*PRELOADS["torch"]) as runner:
-        yield runner
-
-
 @pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
-def test_the_right_finding_or_none_and_the_same_losses(runner, script, tmp_path, capsys):
-    assert_as_labelled_and_unchanged(script, runner, tmp_path, capsys, script.stem in FRESH)
+def test_the_right_finding_or_none_and_the_same_losses(script, tmp_path, capsys):
+    assert_as_labelled_and_unchanged(script, tmp_path, capsys, script.stem in FRESH)
 
 
 @pytest.mark.parametrize("flags", [[], ["--fault"]], ids=["healthy", "with a fault"])
@@ -42,5 +34,4 @@ def test_trainers(script, flags, tmp_path, capsys):
     expected = expectation(script, "expect with --fault" if flags else "expect")
     with debug(tmp_path / "logs", script, *flags, cwd=tmp_path, fresh=bool(flags)) as debugged:
         debugged.finish(timeout=280)
-        assert "the probe failed" not in debugged.stderr
     assert_as_labelled(report(tmp_path / "logs", capsys)["findings"], script, expected)

@@ -29,7 +29,6 @@ def outcomes(tmp_path_factory):
     logdir = tmp_path_factory.mktemp("guard")
     with python(PROGRAMS / "torch_steps.py", logdir, *EVERY, env=ONE_THREAD) as program:
         printed = program.finish(timeout=280)
-        assert "the probe failed" not in program.stderr
     return json.loads(printed)
 
 

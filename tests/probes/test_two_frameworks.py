@@ -12,7 +12,6 @@ def logdir(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two_frameworks")
     with python(PROGRAMS / "two_frameworks.py", folder, env=ONE_THREAD) as process:
         process.finish(timeout=280)
-        assert "the probe failed" not in process.stderr
     return folder
 
 

@@ -1,9 +1,11 @@
 """`fork_server.py SOCKET MODULES` imports the modules, and then forks once for each command.
 
-A fork runs its command as `python` would, and ends through the interpreter's own exit.
+A fork runs its command as `python` would, and ends through the interpreter's own exit. That takes
+apart all that the command made, but not the modules that came with the fork.
 """
 
 import builtins
+import ctypes
 import gc
 import importlib
 import json
@@ -18,14 +20,32 @@ from pathlib import Path
 from greenlet import greenlet
 
 
+class Abandoner:
+    """Leaks these modules as it is freed. Taking them apart would outlast most programs."""
+
+    def __init__(self, names):
+        self._names = names
+
+    def __del__(self):
+        modules = [sys.modules.pop(name, None) for name in self._names]
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(modules))
+
+
 def load(modules):
     del sys.path[0]
     gc.disable()
+    before = set(sys.modules)
     for module in modules:
         importlib.import_module(module)
+    # Python drops this unused prompt after the exit handlers, just before it takes modules apart.
+    sys.ps2 = Abandoner(sys.modules.keys() - before)
     # Or each fork would walk, and so copy, all of these objects.
     gc.freeze()
     gc.enable()
+    # This stops the exit before the destructors of the libraries that are loaded so far.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 def serve(descriptor):
@@ -50,8 +70,9 @@ def serve(descriptor):
     os._exit(0)
 
 
-def become(arguments, cwd, stdout, stderr):
+def become(arguments, env, cwd, stdout, stderr):
     """Take on the command's surroundings. Returns the function that runs it, and its arguments."""
+    os.environ.update(env)
     os.chdir(cwd)
     for stream, path in ((1, stdout), (2, stderr)):
         with Path(path).open("a") as file:
@@ -85,3 +106,6 @@ except BaseException as error:
     # A bare `raise` does not put this frame back.
     error.__traceback__ = error.__traceback__.tb_next
     raise
+finally:
+    # Or the script's globals would never be freed, since this file's are frozen.
+    given.clear()

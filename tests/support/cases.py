@@ -8,9 +8,14 @@ from tests.support.processes import ONE_THREAD, python
 
 
 def expectation(script, label="expect"):
-    """The words of its `# expect:` line. With no phase, the program is healthy."""
+    """The words of its `# expect:` line: none if it is healthy, or else a phase, op and step."""
     line = re.search(rf"^# {label}: (.*)", script.read_text(), re.M)[1]
-    return dict(word.split("=") for word in line.split() if "=" in word)
+    if line == "healthy":
+        return {}
+    words = dict(word.split("=") for word in line.split())
+    for part in ("phase", "op", "step"):
+        assert all(words.get(part, "").split("|")), f"the label of {script.name} has no {part}"
+    return words
 
 
 def culprit_lines(script):
@@ -29,7 +34,7 @@ def report(logdir, capsys):
 
 
 def assert_as_labelled(findings, script, expected):
-    if "phase" not in expected:
+    if not expected:
         assert findings == []
         return
     [finding] = findings
@@ -37,34 +42,40 @@ def assert_as_labelled(findings, script, expected):
     assert (finding["rule"], culprit["file"]) == ("non-finite", str(script))
     assert culprit["line"] in culprit_lines(script)
     assert culprit["phase"] in expected["phase"].split("|")
-    assert any(word in culprit["op"].lower() for word in expected.get("op", "").split("|"))
-    assert finding["step"] == int(expected.get("step", finding["step"]))
+    assert any(word in culprit["op"].lower() for word in expected["op"].split("|"))
+    assert finding["step"] == int(expected["step"])
 
 
-def assert_as_labelled_and_unchanged(script, runner, folder, capsys, fresh=False):
-    """Under `run`, it prints what it prints without, and fails with the same traceback."""
+def assert_as_labelled_and_unchanged(script, folder, capsys, fresh=False):
+    """Under `run`, it prints what it prints without, and fails with the same traceback.
+
+    Gives the program's report.
+    """
     expected = expectation(script)
     status = int(expected.get("exit", 0))
-    if status:
-        with python(script, env=ONE_THREAD, fresh=True) as plain:
-            printed, frames = plain.finish(status, timeout=280), _frames_of(plain.stderr)
-    else:
-        plain = runner.run(script, folder)
-        assert plain.status == 0, plain.stderr
-        printed, frames = plain.stdout, []
+    with python(script, cwd=folder) as plain:
+        printed, frames = plain.finish(status, timeout=280), _frames_of(plain.stderr)
+    assert bool(frames) == bool(status)
     logdir = folder / "logs"
     with debug(logdir, script, fresh=fresh) as debugged:
-        assert debugged.finish(status, timeout=280) == printed
+        assert _without_times(debugged.finish(status, timeout=280)) == _without_times(printed)
         assert _frames_of(debugged.stderr) == frames
-        assert "the probe failed" not in debugged.stderr
         program = report(logdir, capsys)
         assert program["steps"] > 0
         assert_as_labelled(program["findings"], script, expected)
         assert all(finding["summary"] in debugged.stderr for finding in program["findings"])
+    return program
+
+
+def _without_times(printed):
+    """Keras prints how long each epoch took."""
+    return re.sub(r"\d+s - \d+[mu]?s/step", "", printed)
 
 
 def _frames_of(stderr):
-    return re.findall(r'File ".*", line \d+', stderr.partition("Traceback (most recent")[2])
+    traceback = stderr.partition("Traceback (most recent")[2]
+    # TensorFlow's message goes on to quote the stack that made the op, launcher and all.
+    return re.findall(r'File ".*", line \d+', traceback.partition("Graph execution error")[0])
 
 
 def marked_line(script, word):

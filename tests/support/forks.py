@@ -13,22 +13,28 @@ import threading
 import time
 from pathlib import Path
 
+from tests.support import strict
+
 # Another one where the tests run on the oldest dependencies, with no framework.
 FRAMEWORK_PYTHON = os.environ.get("FRAMEWORK_PYTHON", sys.executable)
 _SERVER = Path(__file__).parent.parent / "programs" / "fork_server.py"
-_TENSORFLOW = ("keras", "tensorflow")
+_JAX = ("jax", "optax")
+# TensorBoard imports TensorFlow too, so they share a server.
+_TENSORFLOW = ("keras", "tensorflow", "tensorboard.default", "tensorboard.program")
 # What a fork has imported, by a package that its script imports. PyTorch's optimizers import
 # Dynamo, and its probe imports ml_dtypes, each of which takes about a second.
 PRELOADS = {
     "torch": ("ml_dtypes", "torch._dynamo"),
-    "jax": ("jax",),
-    "flax": ("jax",),
-    "optax": ("jax",),
+    "jax": _JAX,
+    "flax": _JAX,
+    "optax": _JAX,
     "tensorflow": _TENSORFLOW,
     "keras": _TENSORFLOW,
 }
 # A script with one of these words may care about what has been imported, or under which settings.
 _MINDS_IMPORTS = re.compile(r"\b(environ|putenv|sys\.modules|sys\.meta_path)\b")
+# Nothing reads these as it is imported, so programs that differ in them can share a server.
+_READ_LATE = ("PYTEST_CURRENT_TEST", "GLOO_SOCKET_IFNAME", strict.VARIABLE)
 
 
 def preload_for(arguments, cwd):
@@ -59,7 +65,7 @@ class Servers(contextlib.ExitStack):
         return self
 
     def get(self, modules, env):
-        env = {name: value for name, value in env.items() if name != "PYTEST_CURRENT_TEST"}
+        env = {name: value for name, value in env.items() if name not in _READ_LATE}
         key = tuple(modules), frozenset(env.items())
         if key not in self._servers:
             self._servers[key] = self.enter_context(_Server(modules, env))
@@ -83,10 +89,11 @@ class _Server(contextlib.ExitStack):
         self._replies = self.enter_context(self._channel.makefile())
         self._owed = 0
 
-    def start(self, arguments, cwd, stdout, stderr):
+    def start(self, arguments, cwd, env, stdout, stderr):
         """None, if the imports have started threads."""
         paths = {"cwd": Path(cwd or "").absolute(), "stdout": stdout, "stderr": stderr}
-        pid = self.ask(arguments=arguments, **paths)
+        late = {name: env[name] for name in _READ_LATE if name in env}
+        pid = self.ask(arguments=arguments, env=late, **paths)
         return pid and Fork(self, pid, arguments)
 
     def ask(self, **request):

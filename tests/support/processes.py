@@ -10,7 +10,8 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from tests.support.forks import FRAMEWORK_PYTHON, Servers, preload_for
+from tests.support import strict
+from tests.support.forks import FRAMEWORK_PYTHON, PRELOADS, Servers, preload_for
 from tests.support.waiting import wait_for
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
@@ -21,7 +22,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 class Process:
     """A subprocess that is killed on exit, with its output in files so that it never blocks.
 
-    With `preload`, it is a fork of a Python that has imported those modules.
+    With `preload`, it is a fork of a Python that has imported those modules. If it says that its
+    probe failed, so does the test.
     """
 
     def __init__(self, *command, env=None, cwd=None, preload=None):
@@ -30,11 +32,12 @@ class Process:
         self._stderr = Path(self._folder.name, "stderr")
         command = [str(part) for part in command]
         env = {**os.environ, "PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "2", **(env or {})}
+        self._is_strict = env.get(strict.VARIABLE) == "1"
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
             self.popen = None
             if preload and Servers.current:
                 server = Servers.current.get(preload, env)
-                self.popen = server.start(command[1:], cwd, self._stdout, self._stderr)
+                self.popen = server.start(command[1:], cwd, env, self._stdout, self._stderr)
             if self.popen is None:
                 streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
                 self.popen = subprocess.Popen(command, env=env, cwd=cwd, **streams)
@@ -61,6 +64,7 @@ class Process:
     def finish(self, status=0, timeout=120):
         """Wait for the process to end with `status`, and return its standard output."""
         assert self.popen.wait(timeout) == status, self.stdout + self.stderr
+        self._check_probe()
         return self.stdout
 
     def kill(self):
@@ -78,7 +82,12 @@ class Process:
                 self.popen.wait(3)
             except subprocess.TimeoutExpired:
                 self.kill()
-        self._folder.cleanup()
+        with self._folder:
+            self._check_probe()
+
+    def _check_probe(self):
+        if self._is_strict:
+            strict.assert_no_probe_failed(self.stdout + self.stderr)
 
 
 def free_port():
@@ -95,11 +104,18 @@ def python(*arguments, fresh=False, **options):
     return Process(interpreter, *arguments, **_starting(arguments, fresh, options))
 
 
+def on_keras(backend):
+    """The options of `python` for a Keras program. Keras takes its back end as it is imported."""
+    if backend == "tensorflow":
+        return {"preload": PRELOADS[backend]}
+    return {"env": {"KERAS_BACKEND": backend}}
+
+
 def _starting(arguments, fresh, options):
     if fresh:
         return {**options, "preload": None}
     # A framework reads its settings as it is imported, so a fork would miss these.
-    if (options.get("env") or {}).items() - ONE_THREAD.items():
+    if (options.get("env") or {}).items() - os.environ.items():
         return options
     return {"preload": preload_for(list(map(str, arguments)), options.get("cwd")), **options}
 

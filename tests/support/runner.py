@@ -1,8 +1,8 @@
-"""Runs many small programs at the price of one import."""
+"""Runs a small TensorFlow program to its end."""
 
-import contextlib
 from typing import NamedTuple
 
+from tests.support.forks import PRELOADS
 from tests.support.processes import PROGRAMS, python
 
 
@@ -12,13 +12,8 @@ class Ran(NamedTuple):
     stderr: str
 
 
-class Runner(contextlib.ExitStack):
-    def __init__(self, *modules):
-        super().__init__()
-        self._modules = modules
-
-    def run(self, script, folder, logdir=None):
-        """Under `attach`, if there is a logdir."""
-        command = (PROGRAMS / "runner.py", script, logdir) if logdir else (script,)
-        with python(*command, cwd=folder, preload=self._modules) as program:
-            return Ran(program.popen.wait(), program.stdout, program.stderr)
+def run_script(script, folder, logdir=None):
+    """Under `attach`, if there is a logdir."""
+    command = (PROGRAMS / "runner.py", script, logdir) if logdir else (script,)
+    with python(*command, cwd=folder, preload=PRELOADS["tensorflow"]) as program:
+        return Ran(program.popen.wait(), program.stdout, program.stderr)

@@ -8,6 +8,7 @@ import sys
 
 from tests.support.processes import PROGRAMS
 from tests.support.runner import Ran
+from tests.support.strict import assert_no_probe_failed
 
 
 class SavedModels:
@@ -37,7 +38,9 @@ class SavedModels:
 
     def finish(self):
         status = int(self._process.stdout.readline())
-        return Ran(status, *(self.said(name) for name in ("stdout", "stderr")))
+        ran = Ran(status, *(self.said(name) for name in ("stdout", "stderr")))
+        assert_no_probe_failed(ran.stderr)
+        return ran
 
     def said(self, stream):
         return (self.folder / stream).read_text(encoding="utf-8")

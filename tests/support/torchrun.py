@@ -1,12 +1,13 @@
 """A real job, on loopback."""
 
-from tests.support.forks import FRAMEWORK_PYTHON
+from tests.support.forks import FRAMEWORK_PYTHON, PRELOADS
 from tests.support.processes import Process, free_port
 
 RUN = "-m", "tb_debugger_plugin", "run"
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
 def torchrun(*arguments, ranks=2):
     where = "--master-addr", "127.0.0.1", "--master-port", free_port()
     launcher = FRAMEWORK_PYTHON, "-m", "torch.distributed.run", "--nproc-per-node", ranks, *where
-    return Process(*launcher, *arguments, env={"GLOO_SOCKET_IFNAME": "lo"})
+    return Process(*launcher, *arguments, env=LOOPBACK, preload=PRELOADS["torch"])
