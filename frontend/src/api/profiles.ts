@@ -1,17 +1,7 @@
 // The routes of tb_debugger_plugin/web/page/profiles.py.
 
 import { get } from "./request";
-
-/** How a program's latest capture is going. */
-export interface ProfileHead {
-  id: string;
-  stage: "waiting" | "running" | "done" | "failed";
-  /** How many steps were asked for, and how many it has. */
-  asked: number;
-  steps: number;
-  /** Why it failed or ended early, or empty. */
-  note: string;
-}
+import type { ProfileHead } from "./types";
 
 export interface OpTime {
   name: string;

@@ -1,6 +1,6 @@
 import type { Output } from "./ops";
 import { get, post } from "./request";
-import type { Health, Num, TensorName } from "./types";
+import type { Health, Num, TensorName, ValueHead } from "./types";
 
 /** GET api/tensor. A paused probe is asked for what the server lacks. */
 export interface TensorQuery {
@@ -19,16 +19,7 @@ export interface TensorQuery {
   cols?: number;
 }
 
-export interface TensorWindow {
-  tensor: TensorName;
-  /** `unseen`: no value has been sent yet. `unsent`: only its health has. */
-  state: "stored" | "unseen" | "unsent" | "evicted" | "uninitialized" | "unsupported";
-  dtype: string | null;
-  shape: number[] | null;
-  step: number | null;
-  health: Health | null;
-  /** Whether it comes from a replay of a compiled step. */
-  replayed: boolean;
+export interface TensorWindow extends ValueHead {
   view: {
     /** The shape after the slice. */
     shape: number[];
@@ -41,9 +32,6 @@ export interface TensorWindow {
     first_bad: number[] | null;
   } | null;
 }
-
-/** A value without its elements. */
-export type ValueHead = Omit<TensorWindow, "view">;
 
 type Nested = Num | boolean | Nested[];
 

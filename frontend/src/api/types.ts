@@ -1,9 +1,6 @@
 // The JSON of the page's routes, which live in tb_debugger_plugin/web/page/.
 // That of ops and of tensors is beside their routes, in ops.ts and tensors.ts.
 
-import type { ProfileHead } from "./profiles";
-import type { ValueHead } from "./tensors";
-
 /** JSON has no NaN or infinity, so they travel as text. */
 export type Num = number | "NaN" | "Infinity" | "-Infinity";
 
@@ -277,4 +274,28 @@ export interface Finding extends FindingHead {
   candidates: Sighting[];
   lead_up: { trend: "sudden" | "divergence" | "early"; sentence: string; steps: StepEnd[] };
   values: ValueHead[];
+}
+
+/** A value without its elements. */
+export interface ValueHead {
+  tensor: TensorName;
+  /** `unseen`: no value has been sent yet. `unsent`: only its health has. */
+  state: "stored" | "unseen" | "unsent" | "evicted" | "uninitialized" | "unsupported";
+  dtype: string | null;
+  shape: number[] | null;
+  step: number | null;
+  health: Health | null;
+  /** Whether it comes from a replay of a compiled step. */
+  replayed: boolean;
+}
+
+/** How a program's latest capture is going. */
+export interface ProfileHead {
+  id: string;
+  stage: "waiting" | "running" | "done" | "failed";
+  /** How many steps were asked for, and how many it has. */
+  asked: number;
+  steps: number;
+  /** Why it failed or ended early, or empty. */
+  note: string;
 }

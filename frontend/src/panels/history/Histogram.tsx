@@ -1,9 +1,9 @@
 import { api } from "../../api/client";
 import type { Choice } from "../../api/tensors";
 import type { Health } from "../../api/types";
+import { useLatest } from "../../hooks/useLatest";
 import { formatCount, formatNumber, plural } from "../../lib/format";
 import { deviation } from "../../lib/health";
-import { useLatest } from "../tensors/useLatest";
 
 function Statistics({ health }: { health: Health }) {
   const { min, max, mean } = health;

@@ -1,6 +1,6 @@
 import "./profile.css";
 import { api } from "../../api/client";
-import type { ProfileHead } from "../../api/profiles";
+import type { ProfileHead } from "../../api/types";
 import { useQuery } from "../../hooks/useQuery";
 import { formatCount, plural } from "../../lib/format";
 import { control, program as current, reachable } from "../../store";

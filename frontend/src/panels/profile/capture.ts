@@ -1,5 +1,4 @@
-import type { ProfileHead } from "../../api/profiles";
-import type { Program } from "../../api/types";
+import type { ProfileHead, Program } from "../../api/types";
 import { obstacle } from "../../lib/controls";
 
 export const isUnderWay = (profile: ProfileHead | null | undefined) =>

@@ -4,9 +4,9 @@ import { useViewport } from "../../hooks/useViewport";
 import { plural } from "../../lib/format";
 import { saved } from "../../store";
 import { Details } from "../history/Details";
-import { plane } from "./cells";
+import { plane } from "./grid/cells";
+import { linked, type Spot } from "./grid/positions";
 import { choiceOf, type Lens, type Operand } from "./operands";
-import { linked, type Spot } from "./positions";
 import { TensorCard } from "./TensorCard";
 
 /** Each card makes requests of its own, and an op can have thousands of inputs. */

@@ -2,18 +2,18 @@ import { useRef } from "preact/hooks";
 import { api } from "../../api/client";
 import type { Output } from "../../api/ops";
 import type { Choice, Overview } from "../../api/tensors";
+import { useLatest } from "../../hooks/useLatest";
 import { formatShape } from "../../lib/format";
 import { changeGates, coarseRevision, program, selectOp, takesGates } from "../../store";
 import { GateToggles } from "../../ui/GateToggles";
 import { ReplayMark } from "../../ui/ReplayMark";
+import { Tool } from "../../ui/Tool";
 import { Absent } from "./Absent";
 import { arrivals } from "./arrivals";
 import { Counts } from "./Counts";
 import { obstacleToEditing } from "./editing";
+import { type Spot, toTensor } from "./grid/positions";
 import type { Operand } from "./operands";
-import { type Spot, toTensor } from "./positions";
-import { Tool } from "./Tool";
-import { useLatest } from "./useLatest";
 import { Values } from "./Values";
 
 interface Props {

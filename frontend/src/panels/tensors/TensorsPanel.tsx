@@ -8,7 +8,7 @@ import { worst } from "../../lib/health";
 import { revision, selectedOp } from "../../store";
 import { Empty } from "../../ui/Empty";
 import { shownState } from "../state/shown";
-import { keepsPositions } from "./positions";
+import { keepsPositions } from "./grid/positions";
 import { SideBySide } from "./SideBySide";
 
 export function TensorsPanel({ program, op }: { program: string; op: SelectedOp }) {

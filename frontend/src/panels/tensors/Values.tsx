@@ -3,15 +3,15 @@ import { useRef, useState } from "preact/hooks";
 import { api, messageOf } from "../../api/client";
 import { type Choice, npyAddress, type Part, type SearchQuery } from "../../api/tensors";
 import { formatCount } from "../../lib/format";
-import { Axes } from "./Axes";
+import { Tool, ToolIcon } from "../../ui/Tool";
 import { Counts } from "./Counts";
-import { plane } from "./cells";
 import { Editor } from "./Editor";
-import { Grid } from "./Grid";
-import { HeatMap } from "./HeatMap";
-import { type Cell, moved, positionOf, toPart, toTensor } from "./positions";
-import { Readout } from "./Readout";
-import { Tool, ToolIcon } from "./Tool";
+import { Axes } from "./grid/Axes";
+import { plane } from "./grid/cells";
+import { Grid } from "./grid/Grid";
+import { type Cell, moved, positionOf, toPart, toTensor } from "./grid/positions";
+import { Readout } from "./grid/Readout";
+import { HeatMap } from "./heatmap/HeatMap";
 
 interface Props {
   choice: Choice;

@@ -1,7 +1,7 @@
 // The heat map's colours. Finite numbers are blue or green, which leaves the warm ones to the bad.
 
-import type { BadKind } from "../../api/tensors";
-import type { Health } from "../../api/types";
+import type { BadKind } from "../../../api/tensors";
+import type { Health } from "../../../api/types";
 
 export type Rgb = [number, number, number];
 

@@ -1,9 +1,9 @@
 // What part of a matrix the heat map shows. Each axis fills the canvas at the least zoom, so a
 // long thin matrix is stretched, and zooming in makes its cells square before it makes them large.
 
-import type { Area } from "../../api/tensors";
-import { clamp } from "../../lib/windowing";
-import type { Cell } from "./positions";
+import type { Area } from "../../../api/tensors";
+import { clamp } from "../../../lib/windowing";
+import type { Cell } from "../grid/positions";
 
 export const LARGEST_CELL = 48;
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import type { Tile } from "../../api/tensors";
-import type { Health } from "../../api/types";
+import type { Tile } from "../../../api/tensors";
+import type { Health } from "../../../api/types";
 import { colourAt, paletteOf, rangeOf } from "./palette";
 import { commonSigns } from "./picture";
 

@@ -1,4 +1,4 @@
-import type { Choice, Part } from "../../api/tensors";
+import type { Choice, Part } from "../../../api/tensors";
 import type { Cell } from "./positions";
 
 /** What both the numbers and the heat map are given, to show one plane of a tensor. */

@@ -1,8 +1,8 @@
 import type { ComponentChildren } from "preact";
-import type { Tile } from "../../api/tensors";
-import type { Health } from "../../api/types";
-import { formatNumber } from "../../lib/format";
-import { theme } from "../../theme";
+import type { Tile } from "../../../api/tensors";
+import type { Health } from "../../../api/types";
+import { formatNumber } from "../../../lib/format";
+import { theme } from "../../../theme";
 import { colourAt, type Range } from "./palette";
 
 interface Props {

@@ -1,12 +1,12 @@
 // Draws the heat map. The origin is the corner of the matrix's box, with the labels outside it.
 
-import type { BadKind } from "../../api/tensors";
-import { clamp } from "../../lib/windowing";
-import { themeColor } from "../../theme";
+import type { BadKind } from "../../../api/tensors";
+import { clamp } from "../../../lib/windowing";
+import { themeColor } from "../../../theme";
+import type { Cell } from "../grid/positions";
 import { isInView, middleOf, type Shot, type Stage, ticks } from "./camera";
 import { BAD_KINDS } from "./palette";
 import { commonSigns, type Picture, type Sign } from "./picture";
-import type { Cell } from "./positions";
 
 type Context = CanvasRenderingContext2D;
 

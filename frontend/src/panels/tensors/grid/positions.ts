@@ -1,7 +1,7 @@
 // Positions of elements: in a tensor, in a slice of it, and in another tensor of the same op.
 
-import type { Part } from "../../api/tensors";
-import { clamp } from "../../lib/windowing";
+import type { Part } from "../../../api/tensors";
+import { clamp } from "../../../lib/windowing";
 
 type Placement = Pick<Part, "shape" | "origin" | "strides">;
 

@@ -1,9 +1,9 @@
-import { api } from "../../api/client";
-import type { Choice, Part } from "../../api/tensors";
-import { formatShape } from "../../lib/format";
+import { api } from "../../../api/client";
+import type { Choice, Part } from "../../../api/tensors";
+import { useLatest } from "../../../hooks/useLatest";
+import { formatShape } from "../../../lib/format";
 import { cell, exactly, plane } from "./cells";
 import { positionOf, toTensor } from "./positions";
-import { useLatest } from "./useLatest";
 
 interface Props {
   choice: Choice;

@@ -1,10 +1,10 @@
 // The arithmetic of the grid of numbers, which scrolls by whole cells like a spreadsheet.
 
-import type { TensorWindow } from "../../api/tensors";
-import type { Num } from "../../api/types";
-import { formatNumber } from "../../lib/format";
-import type { Kind } from "../../lib/health";
-import { clamp } from "../../lib/windowing";
+import type { TensorWindow } from "../../../api/tensors";
+import type { Num } from "../../../api/types";
+import { formatNumber } from "../../../lib/format";
+import type { Kind } from "../../../lib/health";
+import { clamp } from "../../../lib/windowing";
 
 export type View = NonNullable<TensorWindow["view"]>;
 export type Value = View["values"][number][number];

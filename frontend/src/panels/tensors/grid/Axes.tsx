@@ -1,5 +1,5 @@
-import type { Part } from "../../api/tensors";
-import { clamp } from "../../lib/windowing";
+import type { Part } from "../../../api/tensors";
+import { clamp } from "../../../lib/windowing";
 import { labeller } from "./positions";
 
 interface Props {

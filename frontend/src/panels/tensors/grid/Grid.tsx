@@ -1,12 +1,12 @@
 import { useLayoutEffect, useState } from "preact/hooks";
-import { api } from "../../api/client";
-import { useViewport } from "../../hooks/useViewport";
-import { formatShape } from "../../lib/format";
-import { indices, paged } from "../../lib/windowing";
+import { api } from "../../../api/client";
+import { useLatest } from "../../../hooks/useLatest";
+import { useViewport } from "../../../hooks/useViewport";
+import { formatShape } from "../../../lib/format";
+import { indices, paged } from "../../../lib/windowing";
 import { axis, cell, centredOn, exactly, plane, revealing, scrolledTo } from "./cells";
 import type { PlaneProps } from "./plane";
 import { type Cell, labeller, positionOf, toTensor } from "./positions";
-import { useLatest } from "./useLatest";
 
 const CELL_HEIGHT = 20;
 const SCROLLBAR = 12;

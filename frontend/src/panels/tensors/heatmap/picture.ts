@@ -1,9 +1,9 @@
 // A tile from the server, made ready to draw.
 
-import type { BadKind, Tile } from "../../api/tensors";
-import { themeColor } from "../../theme";
+import type { BadKind, Tile } from "../../../api/tensors";
+import { themeColor } from "../../../theme";
+import type { Cell } from "../grid/positions";
 import { BAD_KINDS, paletteOf, type Range, rgbOf } from "./palette";
-import type { Cell } from "./positions";
 
 export interface Sign extends Cell {
   kind: BadKind;

@@ -1,5 +1,5 @@
 import { useRef } from "preact/hooks";
-import { useQuery } from "../../hooks/useQuery";
+import { useQuery } from "./useQuery";
 
 /**
  * Like `useQuery`, for a query that follows a drag. One request is in flight at a time, and the
