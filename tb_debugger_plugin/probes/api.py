@@ -135,20 +135,17 @@ vars(watch)["autograph_info__"] = vars(pause)["autograph_info__"] = None
 def _catch_uncaught(attachment: Attachment) -> None:
     """Show the attachment each exception that ends the program, or a notebook's cell."""
 
-    def before(previous: Callable[..., Any]) -> Callable[..., None]:
-        def hook(kind: type, error: BaseException, trace: TracebackType | None) -> None:
-            try:
-                attachment.on_exception(error)
-            finally:
-                previous(kind, error, trace)
-
-        return hook
+    def hook(previous: Callable[..., Any], kind: type, error: BaseException, trace: Any) -> None:
+        try:
+            attachment.on_exception(error)
+        finally:
+            previous(kind, error, trace)
 
     def after_cell(result: Any) -> None:
         if result is not None and result.error_in_exec is not None:
             attachment.on_exception(result.error_in_exec)
 
-    attachment.patches.wrap(sys, "excepthook", before)
+    attachment.patches.around((sys, "excepthook"), hook)
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is not None:
         shell.events.register("post_run_cell", after_cell)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast
 
@@ -29,7 +29,7 @@ class Attachment:
     """A process has at most one that is open, which `current` gives."""
 
     def __init__(
-        self, options: Options, trace: bool = True, frameworks: Sequence[str] = FRAMEWORKS
+        self, options: Options, trace: bool = True, frameworks: Iterable[str] = FRAMEWORKS
     ) -> None:
         # Whether a later call of `attach` takes its place. Not so the launcher's.
         self.is_replaceable = False
@@ -122,9 +122,8 @@ class Attachment:
 
     def _start(self, framework: str) -> None:
         try:
-            probe = importlib.import_module(f"{__package__}.{framework}.probe").create(
-                self._options
-            )
+            module = importlib.import_module(f"{__package__}.{framework}.probe")
+            probe = getattr(module, FRAMEWORKS[framework])(self._options)
             with contextlib.ExitStack() as on_error:
                 on_error.callback(probe.patches.remove)
                 probe.install(self._trace)

@@ -6,28 +6,13 @@ from collections import OrderedDict
 from typing import Any
 
 from tb_debugger_plugin.diagnosis.heuristics import forward_name
-from tb_debugger_plugin.diagnosis.nonfinite import harms
+from tb_debugger_plugin.diagnosis.nonfinite import harms, occurrences
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NUMBERS, kinds_in, worst
-from tb_debugger_plugin.diagnosis.nonfinite.occurrences import (
-    Copy,
-    Seen,
-    Site,
-    adopted,
-    assumed,
-    computed,
-)
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
-    Occurrence,
-    Origin,
-    Snapshot,
-    Write,
-)
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Copy, Seen, Site
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Occurrence, Origin, Snapshot, Write
 from tb_debugger_plugin.diagnosis.nonfinite.tensorflow_ops import function_of, index_map_of
-from tb_debugger_plugin.diagnosis.nonfinite.walk import (
-    Trail,
-    trace_write,
-)
+from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
 from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.events import StepEnd, Value
 from tb_debugger_plugin.messages.graph import Op, Phase, TensorId
@@ -117,9 +102,11 @@ class Watcher:
         variable = self._roles.variables.get(tensor)
         if variable in self._finite_variables and (update := self._roles.updates.get(variable)):
             # Its inputs were finite, or the step before would have shown the harm.
-            return assumed(update, Origin.COMPUTED, step - 1, snapshot, function_of(update.type))
+            return occurrences.assumed(
+                update, Origin.COMPUTED, step - 1, snapshot, function_of(update.type)
+            )
         if op.type == "Const" and not snapshot.kinds & NAN:
-            return assumed(op, Origin.DELIBERATE, step, snapshot, function_of(op.type))
+            return occurrences.assumed(op, Origin.DELIBERATE, step, snapshot, function_of(op.type))
         if op.type == "Const" and math.prod(snapshot.shape) == 1:
             return None
         if variable is None and op.type != "Const" and op.phase is not Phase.INPUT:
@@ -129,7 +116,7 @@ class Watcher:
             op, origin = dataclasses.replace(op, phase=Phase.INPUT), Origin.BATCH
         health = None if value.array is None else value.health
         seen = Seen(snapshot.kinds, lambda _: snapshot, slot=tensor.slot)
-        return adopted(op, origin, step, seen, health)
+        return occurrences.adopted(op, origin, step, seen, health)
 
     def _computed(self, op: Op, slot: int, output: Snapshot) -> Occurrence:
         self._tainted_bytes += _size(output)
@@ -144,7 +131,9 @@ class Watcher:
         shapes, last = [each.shape for each in held], held[-1].array if held else None
         site = Site(op, function_of(op.type), index_map_of(op.type, shapes, last), gradient_of)
         # The values have been sent already, so there is nothing to save on a mask.
-        return computed(site, self.step, inputs, {slot: self._seen(output)}, carries=False)
+        return occurrences.computed(
+            site, self.step, inputs, {slot: self._seen(output)}, carries=False
+        )
 
     def _seen(self, snapshot: Snapshot, *details: Any) -> Seen:
         def keep(copy: Copy) -> Snapshot:

@@ -131,10 +131,7 @@ _CURES: list[tuple[Callable[[_Case], object], str]] = [
         lambda c: c.function == "ctc_loss",
         "A target is too long for its input. Drop such samples, or set zero_infinity.",
     ),
-    (
-        lambda c: c.divides_by_zero,
-        "Keep the divisor away from zero: add a small eps, or clamp it.",
-    ),
+    (lambda c: c.divides_by_zero, "Keep the divisor away from zero: add a small eps, or clamp it."),
     (
         lambda c: c.function in ("mul", "sub", "add") and c.met_infinity,
         "Arithmetic on an infinite mask gives NaN. Select with where or masked_fill instead.",

@@ -5,6 +5,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -29,7 +30,7 @@ from jaxlib import _jax
 
 from tb_debugger_plugin.messages.graph import Stack
 from tb_debugger_plugin.probes.support import frames
-from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.support.patches import Patches, Place
 
 # JAX annotates these loosely, so they are all `Any` to us.
 _ad: Any = ad
@@ -37,26 +38,25 @@ _core: Any = core
 _pjit: Any = pjit
 _sources: Any = source_info_util
 
-# The places to patch, each an owner and the name of its attribute.
-RUN_COMPILED: tuple[Any, str] = pjit, "_pjit_call_impl_python"
-BIND_COMPILED: tuple[Any, str] = pjit.jit_p, "impl"
-LINEARIZE: tuple[Any, str] = ad, "linearize"
-PULL_BACK: tuple[Any, str] = api.VJP, "__call__"
-DIFFERENTIATORS: list[tuple[Any, str]] = [
+RUN_COMPILED: Place = pjit, "_pjit_call_impl_python"
+BIND_COMPILED: Place = pjit.jit_p, "impl"
+LINEARIZE: Place = ad, "linearize"
+PULL_BACK: Place = api.VJP, "__call__"
+DIFFERENTIATORS: list[Place] = [
     (ad.LinearizeTrace, "process_primitive"),
     (ad.JVPTrace, "process_primitive"),
 ]
-CUSTOM_DIFFERENTIATORS: list[tuple[Any, str]] = [
+CUSTOM_DIFFERENTIATORS: list[Place] = [
     (ad.LinearizeTrace, "process_custom_jvp_call"),
     (ad.JVPTrace, "process_custom_jvp_call"),
 ]
-FLATTEN_BACKWARD_RULE: tuple[Any, str] = custom_derivatives, "_flatten_bwd"
-LOWER: tuple[Any, str] = stages.Traced, "lower"
-COMPILE: tuple[Any, str] = stages.Lowered, "compile"
-CALL_AHEAD_OF_TIME: tuple[Any, str] = stages.Compiled, "__call__"
-PREPARE_PMAP: tuple[Any, str] = pmap, "_cached_shard_map"
-PMAP_TO_GLOBAL: tuple[Any, str] = pmap, "host_local_array_to_global_array"
-PMAP_TO_LOCAL: tuple[Any, str] = pmap, "global_array_to_host_local_array"
+FLATTEN_BACKWARD_RULE: Place = custom_derivatives, "_flatten_bwd"
+LOWER: Place = stages.Traced, "lower"
+COMPILE: Place = stages.Lowered, "compile"
+CALL_AHEAD_OF_TIME: Place = stages.Compiled, "__call__"
+PREPARE_PMAP: Place = pmap, "_cached_shard_map"
+PMAP_TO_GLOBAL: Place = pmap, "host_local_array_to_global_array"
+PMAP_TO_LOCAL: Place = pmap, "global_array_to_host_local_array"
 
 distributed_state: Any = distributed.global_state
 FailedCheck = api_util.InternalFloatingPointError
@@ -78,15 +78,11 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def patch(patches: Patches, place: tuple[Any, str], hook: Callable[..., Any]) -> None:
-    """The hook is given the original, and then its arguments."""
-    patches.wrap(*place, lambda original: lambda *args, **kwargs: hook(original, *args, **kwargs))
-
-
-def hide_from_tracebacks(path: str) -> None:
-    """As JAX hides its own frames."""
-    traceback_util.register_exclusion(path)
-    source_info_util.register_exclusion(path)
+def hide_from_tracebacks() -> None:
+    """The frames of all our hooks, as JAX hides its own."""
+    folder = str(Path(__file__).parents[1])
+    traceback_util.register_exclusion(folder)
+    source_info_util.register_exclusion(folder)
 
 
 def forget_fast_paths() -> None:
@@ -365,6 +361,3 @@ def without_mesh() -> Iterator[None]:
 def is_deleted(thing: Any) -> bool:
     """Faster than a test for `jax.Array`, which goes through a metaclass."""
     return type(thing) is _Array and bool(thing.is_deleted())
-
-
-hide_from_tracebacks(__file__)

@@ -22,8 +22,7 @@ from tb_debugger_plugin.probes.jax.hooks.models import Models
 from tb_debugger_plugin.probes.jax.jaxpr import ports
 from tb_debugger_plugin.probes.jax.replay.routine import JaxRoutine
 from tb_debugger_plugin.probes.jax.replay.single_rank_replay import FIRST_CALL_BYTES
-from tb_debugger_plugin.probes.jax.tensors import JaxTensors, has_room_for, is_float_dtype
-from tb_debugger_plugin.probes.replay.framework import Port
+from tb_debugger_plugin.probes.jax.tensors import JaxTensors, has_room_for
 from tb_debugger_plugin.probes.replay.probe import ReplayProbe
 from tb_debugger_plugin.probes.replay.windows import Call
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
@@ -46,30 +45,25 @@ _OPTIONS = (
 )
 
 
-def create(options: Options) -> "JaxProbe":
-    return JaxProbe(options)
-
-
 class JaxProbe(ReplayProbe):
-    """It takes the events of `Dispatch`, `Derivatives` and `Models`."""
+    """It takes the calls that `Dispatch` hears of."""
 
     def __init__(self, options: Options) -> None:
-        self._jax_tensors = JaxTensors()
-        super().__init__(Reporter(options, "jax", read_only=True), self._jax_tensors)
+        super().__init__(Reporter(options, "jax", read_only=True), JaxTensors())
         self.reporter.find_group = job.find_group
-        self.models = Models(self, self.patches)
+        self.models = Models(self)
         self.trainer: ports.Trainer = lambda arguments, results, trains: None
         self._first_calls = MemoryBudget(FIRST_CALL_BYTES)
         self._routines = weakref.WeakKeyDictionary[Any, dict[Any, JaxRoutine]]()
         # Compiled code fills it, from a thread of JAX's.
         self._watched: deque[tuple[Any, str, Stack]] = deque(maxlen=_MAX_WATCHED)
         self._watches_compiled = self._has_warned_of_watch = False
-        self._is_in_forward = False
-        self._parameters: list[Port] = []
+        self._derivatives = Derivatives(self)
 
     def install(self, trace: bool) -> None:
+        internals.hide_from_tracebacks()
         Dispatch(self, self.patches)
-        self._derivatives = Derivatives(self, self.patches)
+        self._derivatives.install(self.patches)
         follow_flax = functools.partial(self.models.follow, "flax.linen", "Module", ["apply"])
         self.patches.on_removal(when_imported("flax.linen", follow_flax))
         follow_pmaps(self.patches)
@@ -106,8 +100,6 @@ class JaxProbe(ReplayProbe):
     def _note_watched(self, name: str, stack: Stack, value: Any) -> None:
         self._watched.append((value, name, stack))
 
-    # Calls
-
     def before_call(
         self, arguments: Sequence[Any], params: dict[str, Any], is_fixed: bool
     ) -> WatchedCall | None:
@@ -131,7 +123,7 @@ class JaxProbe(ReplayProbe):
             arrays = (each for each in arguments if self.tensors.is_tensor(each))
             device = self.tensors.describe(max(arrays, key=_spread, default=0)).device
             is_shared = is_given_global or (self._is_in_job and shards.spans_processes(params))
-            details = self._jax_tensors, device, source, is_shared, self.trainer
+            details = device, source, is_shared, self.trainer
             routine = JaxRoutine(params, *details)
             if routine.unreturned_losses and not is_fixed:
                 with_losses = internals.with_more_results(params, routine.unreturned_losses)
@@ -147,14 +139,10 @@ class JaxProbe(ReplayProbe):
             # The call is about to raise, and must do so in its own words.
             return None
         consumed = [i for i in routine.donated if i not in routine.passed_on]
-        if routine.single_rank and routine.trains:
-            routine.single_rank.remember(arguments, self._first_calls)
-        if (
-            routine.single_rank
-            and routine.trains
-            and not routine.single_rank.fits
-            and self.steps.number
-        ):
+        single_rank = routine.single_rank if routine.trains else None
+        if single_rank:
+            single_rank.remember(arguments, self._first_calls)
+        if single_rank and not single_rank.fits and self.steps.number:
             # No replay will need the state. To wait for its check is cheaper than to copy it.
             self.engine.calls.settle()
             consumed = [i for i in consumed if routine.arguments[i].role is Role.BATCH]
@@ -183,49 +171,6 @@ class JaxProbe(ReplayProbe):
     def on_failed_check(self, token: Call) -> None:
         if token.routine.trains:
             self.run(self.engine.on_exception, FloatingPointError("a result is not finite"))
-
-    # Eager steps
-
-    def enter_model(self) -> bool:
-        if self.engine.in_eager_step or not self.is_watching():
-            return False
-        self.run(self.engine.eager.begin, False)
-        return True
-
-    def leave_model(self, outputs: Sequence[Any]) -> None:
-        arrays = map(internals.concrete, outputs)
-        self.run(self.engine.eager.note_output, list(filter(self.tensors.is_tensor, arrays)))
-
-    def enter_gradient(self, parameters: Any) -> bool:
-        if self._is_in_forward or not self.is_watching(trains=True):
-            return False
-        self.run(self._begin_step, parameters)
-        self._is_in_forward = True
-        return True
-
-    def _begin_step(self, parameters: Any) -> None:
-        # What is differentiated comes as a tuple of arguments.
-        leaves = jax.tree.leaves_with_path(parameters[0] if len(parameters) == 1 else parameters)
-        self._parameters = [
-            Port(ports.tidy("params" + jax.tree_util.keystr(path)), Role.PARAMETER)
-            for path, _ in leaves
-        ]
-        self.engine.eager.begin(True, self._named([leaf for _, leaf in leaves]))
-
-    def on_loss(self, loss: Any) -> None:
-        self._is_in_forward = False
-        self.run(self.engine.eager.note_loss, internals.concrete(loss))
-
-    def leave_gradient(self, gradients: Any) -> None:
-        if self._is_in_forward:
-            # It had no loss.
-            self.steps.retract()
-        self._is_in_forward = False
-        self.run(lambda: self.engine.eager.note_gradients(self._named(jax.tree.leaves(gradients))))
-
-    def _named(self, leaves: Sequence[Any]) -> list[tuple[Port, Any]]:
-        pairs = zip(self._parameters, map(internals.concrete, leaves), strict=False)
-        return [(p, t) for p, t in pairs if self.tensors.is_tensor(t) and is_float_dtype(t.dtype)]
 
 
 def _spread(array: Any) -> int:

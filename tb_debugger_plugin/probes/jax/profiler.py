@@ -8,10 +8,10 @@ from typing import Any
 import jax
 from jax._src import lib, profiler, xla_bridge
 
-from tb_debugger_plugin.probes.profiling.frameworks import BusyError, preceded_by
-from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.profiling.frameworks import BusyError
 
 _native: Any = lib._profiler
+STARTS = [(_native, "ProfilerSession")]
 
 
 def is_in_use() -> bool:
@@ -40,10 +40,6 @@ def start() -> Callable[[Path], None]:
             raise
 
     return stop
-
-
-def before_another(patches: Patches, action: Callable[[], None]) -> None:
-    patches.wrap(_native, "ProfilerSession", preceded_by(action))
 
 
 def serve(port: int) -> None:

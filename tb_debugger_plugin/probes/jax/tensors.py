@@ -13,7 +13,7 @@ from tb_debugger_plugin.diagnosis.nonfinite.kinds import BY_PRIORITY, kinds_of
 from tb_debugger_plugin.messages.profiles import OWN_WORK
 from tb_debugger_plugin.probes.jax import internals
 from tb_debugger_plugin.probes.jax.distributed import shards
-from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tracked
+from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tensors, Tracked
 from tb_debugger_plugin.tensors.decode import Array, is_float, numpy_dtype
 from tb_debugger_plugin.tensors.health import Health, combine, health_of, real_numbers
 
@@ -24,7 +24,7 @@ _CPU_SPEED, _ACCELERATOR_SPEED, _TRANSFER_SPEED = 3e9, 2e11, 3e9
 _SECONDS_EACH = 2e-5
 
 
-class JaxTensors:
+class JaxTensors(Tensors):
     def is_tensor(self, thing: Any) -> bool:
         is_array = isinstance(thing, jax.Array) and not isinstance(thing, jax.core.Tracer)
         return is_array and not thing.is_deleted()
@@ -98,12 +98,6 @@ class JaxTensors:
         else:
             copied = iter(jax.device_put(arrays, may_alias=False) if arrays else ())
         return [next(copied) if isinstance(t, jax.Array) else t.copy() for t in tensors]
-
-    def current(self, tensor: Any) -> Any:
-        return tensor
-
-    def is_mutable(self, tensor: Any) -> bool:
-        return isinstance(tensor, np.ndarray) and tensor.flags.writeable
 
     def seconds_to_keep(self, tensors: Sequence[Any], copied: bool) -> float:
         size = sum(each.size for each in tensors) * 4 * (1 + copied)

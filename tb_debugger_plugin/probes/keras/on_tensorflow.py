@@ -69,30 +69,29 @@ def _batch_by_batch(model: Any, job: str, function: Function, batches: Any) -> A
     return function(batches)
 
 
-def _call_layer(probe: TensorFlowProbe, original: Function) -> Function:
-    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        if probe.boundary.is_off:
-            return original(layer, *args, **kwargs)
-        scopes = notes.scopes()
-        is_step = (
-            not scopes
-            and probe.hooks.is_watching_eager()
-            and probe.run(_is_model, layer, args)
-            and probe.run(probe.eager.before_model)
-        )
-        outer = scopes[-1] if scopes else None
-        # Keras has an error of its own for a layer that was never initialized.
-        scopes.append(scope_of(layer, outer) if hasattr(layer, "name") else outer or "")
-        outputs = None
-        try:
-            outputs = original(layer, *args, **kwargs)
-        finally:
-            scopes.pop()
-            if is_step:
-                probe.run(probe.eager.after_model, outputs)
-        return outputs
-
-    return call
+def _call_layer(
+    probe: TensorFlowProbe, original: Function, layer: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    if probe.boundary.is_off:
+        return original(layer, *args, **kwargs)
+    scopes = notes.scopes()
+    is_step = (
+        not scopes
+        and probe.hooks.is_watching_eager()
+        and probe.run(_is_model, layer, args)
+        and probe.run(probe.eager.before_model)
+    )
+    outer = scopes[-1] if scopes else None
+    # Keras has an error of its own for a layer that was never initialized.
+    scopes.append(scope_of(layer, outer) if hasattr(layer, "name") else outer or "")
+    outputs = None
+    try:
+        outputs = original(layer, *args, **kwargs)
+    finally:
+        scopes.pop()
+        if is_step:
+            probe.run(probe.eager.after_model, outputs)
+    return outputs
 
 
 def _is_model(layer: Any, args: Any) -> bool:

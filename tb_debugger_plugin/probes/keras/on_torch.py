@@ -30,8 +30,8 @@ def _hook(patches: Patches, events: KerasEvents) -> None:
     layer, optimizer = find("TorchLayer"), find("BaseOptimizer")
     events.claim(layer, optimizer)
 
-    def patch(owner: Any, name: str, wrap: Callable[..., Function], *details: Any) -> None:
-        patches.wrap(owner, name, functools.partial(wrap, events, *details))
+    def patch(owner: Any, name: str, wrap: Callable[..., Function]) -> None:
+        patches.wrap(owner, name, functools.partial(wrap, events))
 
     patch(layer, "forward", _layer_call)
     patch(trainer, COMPUTE_LOSS, _loss)
@@ -40,8 +40,8 @@ def _hook(patches: Patches, events: KerasEvents) -> None:
     for each in (optimizer, find("LossScaleOptimizer")):
         patch(each, "apply", _update)
         patch(each, "scale_loss", _scale)
-    patch(find("SymbolicScope"), "__enter__", _symbolic, True)
-    patch(find("SymbolicScope"), "__exit__", _symbolic, False)
+    patches.before((find("SymbolicScope"), "__enter__"), lambda *_: events.on_symbolic(True))
+    patches.before((find("SymbolicScope"), "__exit__"), lambda *_: events.on_symbolic(False))
 
 
 def _layer_call(events: KerasEvents, call: Function) -> Function:
@@ -96,14 +96,6 @@ def _scale(events: KerasEvents, scale: Function) -> Function:
         return scaled
 
     return scale_loss
-
-
-def _symbolic(events: KerasEvents, enters: bool, method: Function) -> Function:
-    def mark(*args: Any, **kwargs: Any) -> Any:
-        events.on_symbolic(enters)
-        return method(*args, **kwargs)
-
-    return mark
 
 
 def _run_batches(events: KerasEvents, model: Any, job: str, function: Function, data: Any) -> Any:

@@ -26,15 +26,12 @@ def wrap_step_functions(patches: Patches, trainer: Any, jobs: Sequence[str], run
     # By id, since a model need not be hashable.
     models = weakref.WeakValueDictionary[int, Any]()
 
-    def wrap(job: str, make: Callable[..., Any]) -> Callable[..., Any]:
-        def make_function(model: Any, *args: Any, **kwargs: Any) -> Any:
-            made = make(model, *args, **kwargs)
-            if not isinstance(getattr(model, f"{job}_function"), _Wrapped):
-                setattr(model, f"{job}_function", _Wrapped(run, model, job))
-                models[id(model)] = model
-            return made
-
-        return make_function
+    def make(job: str, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+        made = original(model, *args, **kwargs)
+        if not isinstance(getattr(model, f"{job}_function"), _Wrapped):
+            setattr(model, f"{job}_function", _Wrapped(run, model, job))
+            models[id(model)] = model
+        return made
 
     def unwrap() -> None:
         for model, job in itertools.product(list(models.values()), jobs):
@@ -43,4 +40,4 @@ def wrap_step_functions(patches: Patches, trainer: Any, jobs: Sequence[str], run
 
     patches.on_removal(unwrap)
     for job in jobs:
-        patches.wrap(trainer, f"make_{job}_function", functools.partial(wrap, job))
+        patches.around((trainer, f"make_{job}_function"), functools.partial(make, job))

@@ -2,12 +2,12 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol, cast
 
-from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.support.patches import Place
 from tb_debugger_plugin.probes.support.process import FRAMEWORKS, process
 
 
@@ -19,33 +19,20 @@ class BusyError(RuntimeError):
 class Profiler(Protocol):
     """A module. It has `serve(port)` if there is a server, and `leave_child()` if forks work."""
 
+    # The functions by which anyone else would start this framework's profiler.
+    STARTS: Sequence[Place]
+
     def is_in_use(self) -> bool:
         """False if the framework is known to have done nothing yet."""
 
     def start(self) -> Callable[[Path], None]:
         """Gives a function that stops it, and writes its files somewhere under a folder."""
 
-    def before_another(self, patches: Patches, action: Callable[[], None]) -> None:
-        """Have `action` called just before anyone else starts this framework's profiler."""
-
 
 def profiler_of(framework: str) -> Profiler:
     return cast(
         Profiler, importlib.import_module(f"tb_debugger_plugin.probes.{framework}.profiler")
     )
-
-
-def preceded_by(action: Callable[[], None]) -> Callable[[Any], Any]:
-    """For `Patches.wrap`."""
-
-    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            action()
-            return original(*args, **kwargs)
-
-        return call
-
-    return wrap
 
 
 def choose(given: str | None, caller: Mapping[str, Any]) -> list[str]:

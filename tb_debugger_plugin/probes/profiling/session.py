@@ -41,7 +41,8 @@ class Session:
             for framework in frameworks:
                 profiler = profiler_of(framework)
                 self._stops[framework] = profiler.start()
-                profiler.before_another(self._patches, give_way)
+                for place in profiler.STARTS:
+                    self._patches.before(place, lambda *_: give_way())
         except BaseException:
             with contextlib.suppress(Exception), tempfile.TemporaryDirectory() as folder:
                 self._stop_all(Path(folder))

@@ -7,11 +7,7 @@ from typing import Any
 
 from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, StepKey
-from tb_debugger_plugin.probes.replay.framework import (
-    Place,
-    Routine,
-    why_not_replayed,
-)
+from tb_debugger_plugin.probes.replay.framework import Place, Routine, why_not_replayed
 from tb_debugger_plugin.probes.replay.run_state import RunState
 from tb_debugger_plugin.probes.replay.tracker import ByIdentity
 from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, RoutineInfo, Window
@@ -132,7 +128,7 @@ class Calls:
             self._window.unlink(tensors)
 
     def catch_up(self, tensors: Sequence[Any]) -> None:
-        """Check the calls that gave these, so that they have their pasts."""
+        """Check the calls that gave these, so that their provenance is known."""
         if self._window and any(map(self._window.link, tensors)):
             self.close_window()
         self._checks.drain(wait=True)
@@ -248,8 +244,8 @@ class Calls:
     def _end_step(self, call: Call, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         window, info = self._window or Window(), call.info
         window.add(call, results)
-        losses = call.routine.losses(arguments, results, self._tracker.keep)
-        call.has_losses = losses is not None
+        kept = [self._tracker.keep(results[slot]) for slot in call.routine.losses]
+        losses = self._tensors.means(kept) if kept else None
         if (slot := info.scale_out) is not None:
             last = call.step + call.length - 1
             self._checks.scaler.see(call.routine.results[slot], results[slot], last)

@@ -1,8 +1,11 @@
 """What a framework's probe hands to the engine. "Tensor" means whatever its `Tensors` takes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from tb_debugger_plugin.diagnosis import heuristics
 from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Site
@@ -56,6 +59,7 @@ class Tensors(Protocol):
 
     def own_part(self, tensor: Any) -> Any:
         """What this rank holds, as one tensor. The tensor itself if no other rank has a part."""
+        return tensor
 
     def kinds(self, tensor: Any) -> int:
         """The kinds of non-finite element that it holds. It may wait for the device."""
@@ -73,16 +77,18 @@ class Tensors(Protocol):
 
     def current(self, tensor: Any) -> Any:
         """The value of a variable, which the next write leaves alone. Any other tensor as it is."""
+        return tensor
 
     def is_mutable(self, tensor: Any) -> bool:
         """Whether the program can write to it unseen, as to a NumPy array."""
+        return isinstance(tensor, np.ndarray) and tensor.flags.writeable
 
     def seconds_to_keep(self, tensors: Sequence[Any], copied: bool) -> float:
         """A rough cost of measuring these, and of copying them too if `copied`."""
 
 
 class Tracked:
-    """A tensor, with what is known of its past."""
+    """A tensor, with what is known of its provenance."""
 
     __slots__ = (
         "__weakref__",
@@ -113,26 +119,31 @@ class Tracked:
         self.snapshot: Snapshot | None = None
 
 
-class Observer(Protocol):
-    """A replay shows it each op. Any of these may raise an exception that must end the replay."""
+class Observer:
+    """A replay shows it each op. Any of these may raise an exception that must end the replay.
 
-    @property
-    def wants_every_op(self) -> bool:
-        """If not, a part of a routine may run compiled, as long as its results are finite."""
+    This one looks at nothing, for a run that is only for its results.
+    """
+
+    # If not, a part of a routine may run compiled, as long as its results are finite.
+    wants_every_op = False
 
     def op(self, site: Site, operands: Sequence[Tracked], outputs: Sequence[Any]) -> list[Tracked]:
         """An op has run. Returns its outputs, to be given to the ops that read them.
 
         The site's index map names operands by place: "0", "1".
         """
+        return [Tracked(output) for output in outputs]
 
     def loss(self, loss: Tracked) -> None:
         """This is about to be differentiated."""
 
-    def kinds(self, tracked: Tracked) -> int: ...
+    def kinds(self, tracked: Tracked) -> int:
+        return 0
 
     def is_spoiled(self, tracked: Tracked) -> bool:
-        """Whether it holds a NaN whose past is known."""
+        """Whether it holds a NaN of known provenance."""
+        return False
 
     def iteration(self, loop: str, number: int | None) -> None:
         """An iteration of the loop begins. With None, the loop has ended."""
@@ -180,52 +191,40 @@ def as_note(reasons: Iterable[Inexact]) -> str:
     return " ".join(each.value for each in reasons)
 
 
-class Routine(Protocol):
+class Routine(ABC):
     """A compiled function, seen as a pure one. The engine tells routines apart by identity."""
 
     # The same for all compilations of one function.
-    @property
-    def key(self) -> StepKey: ...
-
-    @property
-    def trains(self) -> bool:
-        """Whether it differentiates something."""
-
-    @property
-    def is_own(self) -> bool:
-        """Whether the program compiled it. If not, a call of it is an op of an eager step."""
-
-    @property
-    def is_shared(self) -> bool:
-        """Whether other ranks take part in a call. It is never rerun, and a replay is local."""
-
-    @property
-    def arguments(self) -> Sequence[Port]: ...
-
-    @property
-    def results(self) -> Sequence[Port]: ...
-
-    @property
-    def inexact(self) -> Sequence[Inexact]:
-        """Usually empty."""
-
-    def losses(
-        self, arguments: Sequence[Any], results: Sequence[Any], keep: Callable[[Any], Tracked]
-    ) -> Measure | None:
-        """Of what a call differentiated, before loss scaling. None if its results do not tell."""
+    key: StepKey
+    arguments: Sequence[Port]
+    results: Sequence[Port]
+    # Whether it differentiates something, and the results that show what, before loss scaling.
+    trains = False
+    losses: Sequence[int] = ()
+    # Whether the program compiled it. If not, a call of it is an op of an eager step.
+    is_own = True
+    # Whether other ranks take part in a call. It is never rerun, and a replay is local.
+    is_shared = False
+    inexact: Sequence[Inexact] = ()
 
     def frames_at(self, place: Place | None) -> Stack:
         """Of the call."""
+        return ()
 
+    @abstractmethod
     def ops(self, sources: Sequence[TensorId | None], place: Place | None) -> Iterable[Op]:
         """In the order they run. `sources` are the outputs that its arguments are."""
 
+    @abstractmethod
     def result_sources(self, place: Place | None) -> Sequence[TensorId | None]: ...
 
-    def rerun(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        """Run it compiled, without side effects and without harming the arguments."""
-
+    @abstractmethod
     def replay(
         self, arguments: Sequence[Tracked], observer: Observer, place: Place | None
     ) -> Sequence[Tracked]:
-        """The same, op by op."""
+        """Run it op by op, without side effects and without harming the arguments."""
+
+    def rerun(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """The same, but compiled where that can be done."""
+        results = self.replay([Tracked(each) for each in arguments], Observer(), None)
+        return [each.tensor for each in results]

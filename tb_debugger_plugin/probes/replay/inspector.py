@@ -11,7 +11,14 @@ from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import TensorId
 from tb_debugger_plugin.probes.inspector import Inspector
-from tb_debugger_plugin.probes.replay.framework import Place, Port, Routine, Tensors, Tracked
+from tb_debugger_plugin.probes.replay.framework import (
+    Observer,
+    Place,
+    Port,
+    Routine,
+    Tensors,
+    Tracked,
+)
 from tb_debugger_plugin.probes.replay.graphs import Graphs
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
 from tb_debugger_plugin.probes.steps import StepCounter
@@ -23,7 +30,7 @@ class InspectionEnded(BaseException):
     """Ends a replay whose remaining ops the settings no longer ask for."""
 
 
-class ReplayInspector(Inspector):
+class ReplayInspector(Inspector, Observer):
     wants_every_op = True
 
     def __init__(
@@ -56,17 +63,8 @@ class ReplayInspector(Inspector):
             raise InspectionEnded
         return [Tracked(output) for output in outputs]
 
-    def loss(self, loss: Tracked) -> None:
-        """The real call alone decides harm."""
-
     def kinds(self, tracked: Tracked) -> int:
         return self._tensors.kinds(tracked.tensor)
-
-    def is_spoiled(self, tracked: Tracked) -> bool:
-        return False
-
-    def iteration(self, loop: str, number: int | None) -> None:
-        """An op in a loop has one name, and pauses in every iteration."""
 
     def publish(self) -> None:
         self._graphs.publish()

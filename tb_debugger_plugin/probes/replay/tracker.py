@@ -41,7 +41,7 @@ class ByIdentity(Generic[T]):
 
 
 class Tracker:
-    """All who keep one tensor share one `Tracked`, so a past that is found later reaches them."""
+    """All who keep one tensor share one `Tracked`, so that provenance found later reaches them."""
 
     def __init__(self, tensors: Tensors) -> None:
         self.provenance = ByIdentity[Write]()

@@ -47,7 +47,7 @@ class RoutineInfo:
         # Non-finite kinds that were found harmless in a result, and are not looked into again.
         self.tolerated: dict[int, int] = {}
         # A healthy routine may give the same infinities at every call. Replays of it are paced,
-        # and between them a result is taken to have the past that it had before.
+        # and between them a result is taken to have the provenance that it had before.
         self.replays = TimeShare(share=0.02, free=1)
         self.writes: dict[int, Write] = {}
         # Where the non-finite values in its arguments have come from.
@@ -92,12 +92,11 @@ class Call:
     # How many steps it is.
     length: int = 1
     consumes: bool = False
-    has_losses: bool = False
     has_raised: bool = False
     # The non-finite kinds that the real call gave.
     bad_loss: int = 0
     bad_results: dict[int, int] = field(default_factory=dict)
-    # The pasts of its non-finite results, once it has been replayed.
+    # The provenance of its non-finite results, once it has been replayed.
     writes: dict[int, Write] | None = None
 
     @property

@@ -15,12 +15,7 @@ from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
 from tb_debugger_plugin.diagnosis.nonfinite.explain import HISTORY_STEPS, explain
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
 from tb_debugger_plugin.messages.clock import now
-from tb_debugger_plugin.messages.events import (
-    ProgramEnd,
-    StepEnd,
-    StepStart,
-    Value,
-)
+from tb_debugger_plugin.messages.events import ProgramEnd, StepEnd, StepStart, Value
 from tb_debugger_plugin.messages.findings import RECEIVED, Finding
 from tb_debugger_plugin.messages.graph import Op, StepKey, TensorId
 from tb_debugger_plugin.messages.log import Level, pause_text

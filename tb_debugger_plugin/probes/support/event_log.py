@@ -34,8 +34,8 @@ class EventLogger:
         self._pid = os.getpid()
         self._patches = Patches()
         # Not `showwarning`, which logging replaces when a program captures warnings.
-        self._patches.wrap(warnings, "_showwarnmsg", self._hear_warnings)
-        self._patches.wrap(threading, "excepthook", self._hear_threads)
+        self._patches.around((warnings, "_showwarnmsg"), self._on_warning)
+        self._patches.before((threading, "excepthook"), self._on_thread_exception)
 
     def write(self, level: Level, kind: str, text: str, step: int | None = None) -> None:
         if os.getpid() != self._pid:
@@ -75,26 +75,19 @@ class EventLogger:
         self._patches.remove()
         self._readers = ()
 
-    def _hear_warnings(self, show: Callable[[Any], None]) -> Callable[[Any], None]:
-        def show_and_log(warning: Any) -> None:
-            show(warning)
-            with contextlib.suppress(Exception):
-                if _reaches_user():
-                    place = f"{warning.filename}:{warning.lineno}"
-                    text = f"{warning.category.__name__}: {warning.message} ({place})"
-                    self.write(Level.WARNING, "warning", text)
+    def _on_warning(self, show: Callable[[Any], None], warning: Any) -> None:
+        show(warning)
+        with contextlib.suppress(Exception):
+            if _reaches_user():
+                place = f"{warning.filename}:{warning.lineno}"
+                text = f"{warning.category.__name__}: {warning.message} ({place})"
+                self.write(Level.WARNING, "warning", text)
 
-        return show_and_log
-
-    def _hear_threads(self, hook: Callable[[Any], None]) -> Callable[[Any], None]:
-        def log_and_pass_on(death: Any) -> None:
-            with contextlib.suppress(Exception):
-                if not isinstance(death.exc_value, SystemExit):
-                    text = f"{describe_error(death.exc_value)} (in {death.thread.name})"
-                    self.write(Level.ERROR, "exception", text)
-            hook(death)
-
-        return log_and_pass_on
+    def _on_thread_exception(self, death: Any) -> None:
+        with contextlib.suppress(Exception):
+            if not isinstance(death.exc_value, SystemExit):
+                text = f"{describe_error(death.exc_value)} (in {death.thread.name})"
+                self.write(Level.ERROR, "exception", text)
 
 
 def _reaches_user() -> bool:

@@ -4,6 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+# A function's owner, and its name there.
+Place = tuple[Any, str]
+
 
 class Patches:
     def __init__(self) -> None:
@@ -24,6 +27,19 @@ class Patches:
 
         self.on_removal(undo)
         return wrapper
+
+    def around(self, place: Place, hook: Callable[..., Any]) -> Any:
+        """The hook is given the original, and then its arguments."""
+        return self.wrap(*place, lambda own: lambda *args, **kwargs: hook(own, *args, **kwargs))
+
+    def before(self, place: Place, action: Callable[..., object]) -> Any:
+        """The action is given the positional arguments of each call, just before it is made."""
+
+        def hook(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            action(*args)
+            return original(*args, **kwargs)
+
+        return self.around(place, hook)
 
     def subscribe(self, actions: list[Callable[[], None]], action: Callable[[], None]) -> None:
         actions.append(action)

@@ -8,8 +8,8 @@ from tb_debugger_plugin.probes.support.event_log import EventLogger
 from tb_debugger_plugin.probes.support.primary_framework import PrimaryFramework
 from tb_debugger_plugin.probes.support.terminal import say
 
-# Each has a folder beside `support`. PyTorch is first, to be the one that `guard` wraps innermost.
-FRAMEWORKS = ("torch", "jax", "tensorflow")
+# The class in each one's `NAME/probe.py`. PyTorch is first, so that `guard` wraps it innermost.
+FRAMEWORKS = {"torch": "TorchProbe", "jax": "JaxProbe", "tensorflow": "TensorFlowProbe"}
 
 
 class Process:

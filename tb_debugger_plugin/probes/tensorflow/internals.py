@@ -21,7 +21,7 @@ from tensorflow.python.ops import gradients_util, resource_variable_ops
 from tensorflow.python.saved_model import loader_impl
 from tensorflow.python.util import tf_stack
 
-from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.support.patches import Patches, Place
 
 EagerTensor = ops.EagerTensor
 add_op_callback = op_callbacks.add_op_callback
@@ -33,32 +33,30 @@ SourceMap = dict[tuple[str, int], tuple[str, int, str]]
 ReplicaThread = mirrored_run._MirroredReplicaThread
 ANONYMOUS = context.anonymous_name()
 
-# Each is a function's owner and its name, to be wrapped.
-Hook = tuple[Any, str]
-CALL: Hook = atomic_function.AtomicFunction, "call_flat"
-NEW_OP: Hook = func_graph.FuncGraph, "_create_op_helper"
-OPEN_TAPE: Hook = tf.GradientTape, "_push_tape"
-TAPE_RECORDS: Hook = execute, "record_gradient"
-TAPE_GRADIENTS: Hook = imperative_grad, "imperative_grad"
-TAPE_GRADIENT_OF_OP: Hook = backprop, "_gradient_function"
-GRAPH_GRADIENTS: Hook = gradients_util, "_GradientsHelper"
-GRAPH_GRADIENT_OF_OP: Hook = gradients_util, "_MaybeCompile"
-JOIN_WORKERS: Hook = (
+CALL: Place = atomic_function.AtomicFunction, "call_flat"
+NEW_OP: Place = func_graph.FuncGraph, "_create_op_helper"
+OPEN_TAPE: Place = tf.GradientTape, "_push_tape"
+TAPE_RECORDS: Place = execute, "record_gradient"
+TAPE_GRADIENTS: Place = imperative_grad, "imperative_grad"
+TAPE_GRADIENT_OF_OP: Place = backprop, "_gradient_function"
+GRAPH_GRADIENTS: Place = gradients_util, "_GradientsHelper"
+GRAPH_GRADIENT_OF_OP: Place = gradients_util, "_MaybeCompile"
+JOIN_WORKERS: Place = (
     collective_all_reduce_strategy.CollectiveAllReduceExtended,
     "_initialize_multi_worker",
 )
-ALL_REDUCE: Hook = cross_device_ops.CollectiveAllReduce, "_all_reduce_per_replica_values"
+ALL_REDUCE: Place = cross_device_ops.CollectiveAllReduce, "_all_reduce_per_replica_values"
 _PATCHED = "_tb_debugger_patch"
 
 
-def patch(patches: Patches, hook: Hook, wrapper: Callable[[Any], Any]) -> None:
-    """`wrapper` is given the function, and gives the one to take its place."""
-    if hook == TAPE_GRADIENT_OF_OP:
-        patches.on_removal(lambda: pywrap_tfe.TFE_Py_RegisterGradientFunction(getattr(*hook)))
-    wrapped = patches.wrap(*hook, wrapper)
+def patch(patches: Patches, place: Place, hook: Callable[..., Any]) -> None:
+    """As `Patches.around`, also for TensorFlow's C++ code, and kept from AutoGraph."""
+    if place == TAPE_GRADIENT_OF_OP:
+        patches.on_removal(lambda: pywrap_tfe.TFE_Py_RegisterGradientFunction(getattr(*place)))
+    wrapped = patches.around(place, hook)
     keep_from_autograph(wrapped)
     setattr(wrapped, _PATCHED, True)
-    if hook == TAPE_GRADIENT_OF_OP:
+    if place == TAPE_GRADIENT_OF_OP:
         pywrap_tfe.TFE_Py_RegisterGradientFunction(wrapped)
 
 

@@ -1,7 +1,6 @@
 """This process's place among the workers of a `MultiWorkerMirroredStrategy`."""
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from tb_debugger_plugin.probes.support.error_boundary import tolerating
@@ -17,18 +16,14 @@ class Membership:
     def __init__(self, patches: Patches) -> None:
         self._timeout = 0.0
         with tolerating():
-            internals.patch(patches, internals.JOIN_WORKERS, self._join_workers)
+            patches.before(internals.JOIN_WORKERS, self._note_timeout)
 
     def find_group(self) -> Group | None:
         group = find_group()
         return group and group._replace(timeout=self._timeout)
 
-    def _join_workers(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def initialize(strategy: Any, *args: Any) -> Any:
-            self._timeout = internals.collective_timeout(strategy)
-            return original(strategy, *args)
-
-        return initialize
+    def _note_timeout(self, strategy: Any, *_: Any) -> None:
+        self._timeout = internals.collective_timeout(strategy)
 
 
 def find_group() -> Group | None:

@@ -21,10 +21,6 @@ from tb_debugger_plugin.probes.tensorflow.hooks.wrappers import Hooks
 from tb_debugger_plugin.probes.tensorflow.tensors import TensorFlowTensors
 
 
-def create(options: Options) -> "TensorFlowProbe":
-    return TensorFlowProbe(options)
-
-
 class TensorFlowProbe(ReplayProbe):
     def __init__(self, options: Options) -> None:
         super().__init__(Reporter(options, "tensorflow", read_only=True), TensorFlowTensors())

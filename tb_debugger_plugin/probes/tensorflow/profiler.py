@@ -9,9 +9,10 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.profiler.internal import _pywrap_profiler
 
-from tb_debugger_plugin.probes.profiling.frameworks import BusyError, preceded_by
-from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.profiling.frameworks import BusyError
 from tb_debugger_plugin.wire.traces import HOST_TRACER_LEVEL
+
+STARTS = [(_pywrap_profiler, "ProfilerSession")]
 
 
 class _Level:
@@ -42,10 +43,6 @@ def start() -> Callable[[Path], None]:
             shutil.copytree(scratch.name, folder)
 
     return stop
-
-
-def before_another(patches: Patches, action: Callable[[], None]) -> None:
-    patches.wrap(_pywrap_profiler, "ProfilerSession", preceded_by(action))
 
 
 def serve(port: int) -> None:

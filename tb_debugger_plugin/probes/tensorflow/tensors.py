@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import kinds_of
-from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tracked
+from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tensors, Tracked
 from tb_debugger_plugin.probes.tensorflow import internals
 from tb_debugger_plugin.probes.tensorflow.internals import EagerTensor, run_op
 from tb_debugger_plugin.tensors.decode import Array
@@ -90,7 +90,7 @@ def read_variable(handle: Any, like: Any) -> Any:
     return run_op("ReadVariableOp", [handle], ("dtype", internals.dtype_number(like)), 1)[0]
 
 
-class TensorFlowTensors:
+class TensorFlowTensors(Tensors):
     def is_tensor(self, thing: Any) -> bool:
         if type(thing) is not EagerTensor:
             return False
@@ -122,9 +122,6 @@ class TensorFlowTensors:
             return None
         return np.array(internals.view(tensor), dtype=tensor.dtype.as_numpy_dtype)
 
-    def own_part(self, tensor: Any) -> Any:
-        return tensor
-
     def kinds(self, tensor: Any) -> int:
         if type(tensor) is not EagerTensor:
             return 0 if isinstance(tensor, Drawn) else kinds_of(np.asarray(tensor))
@@ -152,9 +149,6 @@ class TensorFlowTensors:
 
     def current(self, tensor: Any) -> Any:
         return value_of(tensor)
-
-    def is_mutable(self, tensor: Any) -> bool:
-        return isinstance(tensor, np.ndarray)
 
     def seconds_to_keep(self, tensors: Sequence[Any], copied: bool) -> float:
         passes = 3 if copied else 1

@@ -21,10 +21,6 @@ from tb_debugger_plugin.probes.torch.model.passes import Passes
 from tb_debugger_plugin.probes.torch.ops.op_names import with_outputs
 
 
-def create(options: Options) -> "TorchProbe":
-    return TorchProbe(options)
-
-
 class TorchProbe(Probe):
     def __init__(self, options: Options) -> None:
         passes = Passes()

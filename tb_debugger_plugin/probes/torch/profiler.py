@@ -12,9 +12,10 @@ from pathlib import Path
 import torch
 from torch.autograd import profiler as autograd_profiler
 
-from tb_debugger_plugin.probes.profiling.frameworks import BusyError, preceded_by
-from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.profiling.frameworks import BusyError
 from tb_debugger_plugin.wire.traces import TORCH_TRACE
+
+STARTS = [(autograd_profiler, "_prepare_profiler"), (autograd_profiler, "_enable_profiler")]
 
 
 def is_in_use() -> bool:
@@ -45,11 +46,6 @@ def start() -> Callable[[Path], None]:
         plain.unlink()
 
     return stop
-
-
-def before_another(patches: Patches, action: Callable[[], None]) -> None:
-    for name in ("_prepare_profiler", "_enable_profiler"):
-        patches.wrap(autograd_profiler, name, preceded_by(action))
 
 
 def leave_child() -> None:

@@ -12,8 +12,6 @@ from tb_debugger_plugin.probes.jax.distributed import shards
 from tb_debugger_plugin.probes.replay.tracker import ByIdentity
 from tb_debugger_plugin.probes.support.patches import Patches
 
-internals.hide_from_tracebacks(__file__)
-
 
 class _Thread(threading.local):
     # The function of the latest call, and the tree of its arguments.
@@ -66,9 +64,9 @@ def follow_pmaps(patches: Patches) -> None:
 
     # Without them, another release of JAX only gives poorer names.
     with contextlib.suppress(AttributeError):
-        internals.patch(patches, internals.PREPARE_PMAP, prepare)
-        internals.patch(patches, internals.PMAP_TO_LOCAL, hand_out)
-        internals.patch(patches, internals.PMAP_TO_GLOBAL, take_back)
+        patches.around(internals.PREPARE_PMAP, prepare)
+        patches.around(internals.PMAP_TO_LOCAL, hand_out)
+        patches.around(internals.PMAP_TO_GLOBAL, take_back)
 
 
 def _is_plain(thing: Any) -> bool:

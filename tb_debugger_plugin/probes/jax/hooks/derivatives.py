@@ -1,28 +1,20 @@
 """Marks what JAX differentiates as it traces, and tells of each `grad` that runs eagerly."""
 
 import threading
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.probes.jax import internals
 from tb_debugger_plugin.probes.jax.jaxpr import marks
+from tb_debugger_plugin.probes.jax.jaxpr.ports import tidy
+from tb_debugger_plugin.probes.jax.tensors import is_float_dtype
+from tb_debugger_plugin.probes.replay.framework import Port
+from tb_debugger_plugin.probes.replay.probe import ReplayProbe
 from tb_debugger_plugin.probes.support.frames import is_users
 from tb_debugger_plugin.probes.support.patches import Patches
-
-internals.hide_from_tracebacks(__file__)
-
-
-class GradientEvents(Protocol):
-    """None of these lets a fault of its own reach the program."""
-
-    def enter_gradient(self, parameters: Any) -> bool:
-        """An eager `grad` begins. False if it is no step, as when it is inside another."""
-
-    def on_loss(self, loss: Any) -> None: ...
-
-    def leave_gradient(self, gradients: Any) -> None:
-        """With None, it has raised, or has differentiated more than one number."""
 
 
 class _Thread(threading.local):
@@ -31,17 +23,23 @@ class _Thread(threading.local):
 
 
 class Derivatives:
-    def __init__(self, events: GradientEvents, patches: Patches) -> None:
+    """An eager `grad` is a step, unless it is inside another."""
+
+    def __init__(self, probe: ReplayProbe) -> None:
         self.has_differentiated = False
-        self._events = events
+        self._probe, self._steps = probe, probe.engine.eager
         self._thread = _Thread()
-        internals.patch(patches, internals.LINEARIZE, self._linearize)
-        internals.patch(patches, internals.PULL_BACK, self._pull_back)
-        internals.patch(patches, internals.FLATTEN_BACKWARD_RULE, _flatten_backward_rule)
+        self._is_in_forward = False
+        self._parameters: list[Port] = []
+
+    def install(self, patches: Patches) -> None:
+        patches.around(internals.LINEARIZE, self._linearize)
+        patches.around(internals.PULL_BACK, self._pull_back)
+        patches.around(internals.FLATTEN_BACKWARD_RULE, _flatten_backward_rule)
         for place in internals.DIFFERENTIATORS:
-            internals.patch(patches, place, _differentiate)
+            patches.around(place, _differentiate)
         for place in internals.CUSTOM_DIFFERENTIATORS:
-            internals.patch(patches, place, _differentiate_custom)
+            patches.around(place, _differentiate_custom)
 
     def _linearize(self, original: Any, function: Any, primals: Any, /, **options: Any) -> Any:
         if not options.get("is_vjp") or internals.is_for_jacobian():
@@ -53,18 +51,22 @@ class Derivatives:
             if _is_one_number(outputs):
                 outputs = outputs.map(lambda each: _named(each, marks.LOSS))
             return outputs, *rest
-        if not self._events.enter_gradient(primals.unflatten()):
+        if self._is_in_forward or not self._probe.is_watching(trains=True):
             return original(function, primals, **options)
-        self._thread.awaits_gradients, is_loss = False, False
+        self._probe.run(self._begin_step, primals.unflatten())
+        self._is_in_forward, self._thread.awaits_gradients, is_loss = True, False, False
         try:
             outputs, *rest = original(function, primals, **options)
             is_loss = _is_one_number(outputs)
         finally:
+            self._is_in_forward = False
             if not is_loss:
-                self._events.leave_gradient(None)
+                # It has raised, or has differentiated more than one number.
+                self._probe.steps.retract()
+                self._probe.run(self._end_step, None)
         if is_loss:
             self._thread.awaits_gradients = True
-            self._events.on_loss(next(iter(outputs)))
+            self._probe.run(self._steps.note_loss, internals.concrete(next(iter(outputs))))
         return outputs, *rest
 
     def _pull_back(self, original: Any, /, *args: Any) -> Any:
@@ -74,8 +76,25 @@ class Derivatives:
             gradients = original(*args)
         finally:
             if is_step:
-                self._events.leave_gradient(gradients)
+                self._probe.run(self._end_step, gradients)
         return gradients
+
+    def _begin_step(self, parameters: Any) -> None:
+        # What is differentiated comes as a tuple of arguments.
+        leaves = jax.tree.leaves_with_path(parameters[0] if len(parameters) == 1 else parameters)
+        names = (tidy("params" + jax.tree_util.keystr(path)) for path, _ in leaves)
+        self._parameters = [Port(name, Role.PARAMETER) for name in names]
+        self._steps.begin(True, self._with_ports([leaf for _, leaf in leaves]))
+
+    def _end_step(self, gradients: Any) -> None:
+        self._steps.note_gradients(self._with_ports(jax.tree.leaves(gradients)))
+
+    def _with_ports(self, leaves: Sequence[Any]) -> list[tuple[Port, Any]]:
+        pairs = zip(self._parameters, map(internals.concrete, leaves), strict=False)
+        is_tensor = self._probe.tensors.is_tensor
+        return [
+            (port, each) for port, each in pairs if is_tensor(each) and is_float_dtype(each.dtype)
+        ]
 
 
 def _is_one_number(outputs: Any) -> bool:

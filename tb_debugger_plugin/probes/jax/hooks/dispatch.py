@@ -10,8 +10,6 @@ import jax
 from tb_debugger_plugin.probes.jax import internals
 from tb_debugger_plugin.probes.support.patches import Patches
 
-internals.hide_from_tracebacks(__file__)
-
 
 class WatchedCall(NamedTuple):
     token: Any
@@ -38,11 +36,11 @@ class Dispatch:
         self._events = events
         # The parameters of the `jit` behind each function that was compiled ahead of time.
         self._staged = weakref.WeakKeyDictionary[Any, dict[str, Any]]()
-        internals.patch(patches, internals.RUN_COMPILED, self._run_compiled)
-        internals.patch(patches, internals.BIND_COMPILED, self._bind_compiled)
-        internals.patch(patches, internals.LOWER, self._lower)
-        internals.patch(patches, internals.COMPILE, self._compile)
-        internals.patch(patches, internals.CALL_AHEAD_OF_TIME, self._call_ahead_of_time)
+        patches.around(internals.RUN_COMPILED, self._run_compiled)
+        patches.around(internals.BIND_COMPILED, self._bind_compiled)
+        patches.around(internals.LOWER, self._lower)
+        patches.around(internals.COMPILE, self._compile)
+        patches.around(internals.CALL_AHEAD_OF_TIME, self._call_ahead_of_time)
         internals.hasten_slow_path(patches)
         internals.allow_slow_path(patches)
         internals.forget_fast_paths()

@@ -2,27 +2,18 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
 
 from tb_debugger_plugin.probes.jax import internals
-from tb_debugger_plugin.probes.support.patches import Patches
-
-internals.hide_from_tracebacks(__file__)
-
-
-class ModelEvents(Protocol):
-    def enter_model(self) -> bool:
-        """False if it is no step."""
-
-    def leave_model(self, outputs: Sequence[Any]) -> None: ...
+from tb_debugger_plugin.probes.replay.probe import ReplayProbe
 
 
 class Models:
-    def __init__(self, events: ModelEvents, patches: Patches) -> None:
-        self._events, self._patches = events, patches
+    def __init__(self, probe: ReplayProbe) -> None:
+        self._probe = probe
 
     def follow(self, module: str, kind: str, methods: Sequence[str]) -> None:
         """A module that has been imported, its class of models, and the methods that run one."""
@@ -30,18 +21,21 @@ class Models:
         owner = getattr(sys.modules[module], kind, None)
         for method in methods:
             if hasattr(owner, method):
-                internals.patch(self._patches, (owner, method), self._call)
+                self._probe.patches.around((owner, method), self._call)
 
     def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = _leaves((args[1:], kwargs)) if internals.is_eager() else ()
         has_arrays = any(isinstance(each, jax.Array | np.ndarray) for each in given)
-        if not (has_arrays and self._events.enter_model()):
+        probe = self._probe
+        if not has_arrays or probe.engine.in_eager_step or not probe.is_watching():
             return original(*args, **kwargs)
+        probe.run(probe.engine.eager.begin, False)
         output = None
         try:
             output = original(*args, **kwargs)
         finally:
-            self._events.leave_model(_leaves(output))
+            arrays = filter(probe.tensors.is_tensor, map(internals.concrete, _leaves(output)))
+            probe.run(probe.engine.eager.note_output, list(arrays))
         return output
 
 

@@ -73,7 +73,7 @@ class Interpreter:
         return self._relay(None, operand, tensor)
 
     def _relay(self, site: Site | None, source: Tracked, tensor: Any) -> Tracked:
-        """The same elements in another place. They keep their past, and it is no op."""
+        """The same elements in another place. They keep their provenance, and it is no op."""
         result = Tracked(tensor, source.is_literal, source.port)
         if self._observer.kinds(result):
             if site and not source.is_literal and not self._observer.wants_every_op:

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -23,14 +23,14 @@ from tb_debugger_plugin.probes.jax.jaxpr.nodes import (
 )
 from tb_debugger_plugin.probes.jax.replay.interpreter import Interpreter
 from tb_debugger_plugin.probes.jax.replay.single_rank_replay import SingleRankReplay
-from tb_debugger_plugin.probes.jax.tensors import JaxTensors, on_device
+from tb_debugger_plugin.probes.jax.tensors import on_device
 from tb_debugger_plugin.probes.replay.framework import (
     NEEDS_OTHERS,
     Inexact,
-    Measure,
     NotReplayableError,
     Observer,
     Place,
+    Routine,
     Tracked,
 )
 
@@ -38,13 +38,12 @@ from tb_debugger_plugin.probes.replay.framework import (
 _LOOPS = ("scan", "while", "cond")
 
 
-class JaxRoutine:
+class JaxRoutine(Routine):
     """A `Place` of its calls holds their source info."""
 
     def __init__(
         self,
         params: dict[str, Any],
-        tensors: JaxTensors,
         device: str,
         source: Any,
         is_shared: bool,
@@ -57,7 +56,7 @@ class JaxRoutine:
         self.calls_back = effects.calls_back(closed)
         self.passed_on = ports.passed_on(closed.jaxpr)
         self.donated = [i for i, each in enumerate(params["donated_invars"]) if each]
-        self._tensors, self._device = tensors, device
+        self._device = device
         # The probe finds us by the closed jaxpr, and lets go of us when JAX lets go of that.
         self._closed = weakref.ref(closed)
         self._params = {name: value for name, value in params.items() if name != "jaxpr"}
@@ -70,12 +69,12 @@ class JaxRoutine:
             self.passed_on = {}
             pairs = zip(self.results, closed.jaxpr.outvars, strict=True)
             self.results = [port._replace(is_float=ports.is_float(each)) for port, each in pairs]
-        self._losses = flow.losses if flow else []
+        self.losses = flow.losses if flow else []
         self._frames = _called_from(source) if flow else ()
         self.length = 1
         if self.is_own and (step := trainer(self.arguments, self.results, self.trains)):
             self.arguments, self.results = step.arguments, step.results
-            self._losses = self._losses or step.losses
+            self.losses = self.losses or step.losses
             self.length = step.length
         # To return a job's loss could take a collective that the program does not have.
         self.unreturned_losses = flow.unreturned if flow and not is_shared else []
@@ -95,12 +94,6 @@ class JaxRoutine:
             return self.name
         setting = self._setting(source, ())
         return f"{scope_of(setting, False)}/{type_of(self.name, setting)}".lstrip("/")
-
-    def losses(
-        self, arguments: Sequence[Any], results: Sequence[Any], keep: Callable[[Any], Tracked]
-    ) -> Measure | None:
-        kept = [keep(results[i]) for i in self._losses]
-        return self._tensors.means(kept) if kept else None
 
     def frames_at(self, place: Place | None) -> Stack:
         return _called_from(place.context) if place else self._frames

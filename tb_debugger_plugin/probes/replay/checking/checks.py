@@ -137,7 +137,7 @@ class Checks:
         for port, tracked in zip(call.info.arguments, call.arguments, strict=True):
             if isinstance(tracked, Tracked):
                 self._check_state(port, tracked, call.key)
-                if call.routine.trains and not (call.has_losses or self._has_warned):
+                if call.routine.trains and not (call.routine.losses or self._has_warned):
                     self._warn_if_spoiled(port)
 
     def _warn_if_spoiled(self, port: Port) -> None:

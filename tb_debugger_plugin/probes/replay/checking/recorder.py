@@ -5,21 +5,11 @@ import time
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from tb_debugger_plugin.diagnosis.nonfinite import harms
+from tb_debugger_plugin.diagnosis.nonfinite import harms, occurrences
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Moved, Selected
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN
-from tb_debugger_plugin.diagnosis.nonfinite.occurrences import (
-    Copy,
-    MemoryBudget,
-    Seen,
-    Site,
-    adopted,
-    assumed,
-    computed,
-    kinds_among,
-    outside,
-)
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Copy, MemoryBudget, Seen, Site
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
     Occurrence,
     Operand,
@@ -27,12 +17,14 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
     Snapshot,
     Write,
 )
-from tb_debugger_plugin.diagnosis.nonfinite.walk import (
-    Trail,
-    trace_write,
-)
+from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
 from tb_debugger_plugin.messages.graph import Op
-from tb_debugger_plugin.probes.replay.framework import NotReplayableError, Tensors, Tracked
+from tb_debugger_plugin.probes.replay.framework import (
+    NotReplayableError,
+    Observer,
+    Tensors,
+    Tracked,
+)
 from tb_debugger_plugin.probes.support.frames import read_line
 
 # The program waits for a replay, and nobody asked it to.
@@ -48,13 +40,11 @@ class HarmedLoss(BaseException):
 
 
 def trail_of(tracked: Tracked) -> Trail | None:
-    """None if it is finite, or has no known past."""
+    """None if it is finite, or its provenance is unknown."""
     return trace_write(tracked.write)
 
 
-class Recorder:
-    wants_every_op = False
-
+class Recorder(Observer):
     def __init__(self, tensors: Tensors) -> None:
         self.step = 0
         # The latest that nobody asked for.
@@ -130,19 +120,21 @@ class Recorder:
         return tracked if part is tracked.tensor else Tracked(part)
 
     def explain(self, call: Op, result: Tracked) -> None:
-        """Give a past to a result that no op computed: a constant, or an argument passed on."""
+        """Account for a result that no op computed: a constant, or an argument passed on."""
         if not result.is_literal:
             self._adopt(result, call)
             return
         operand, output = Operand("0", self._snapshot(result)), Tracked(result.tensor)
         origin = Origin.COMPUTED if self.kinds(result) & NAN else Origin.DELIBERATE
-        filled = assumed(call, origin, self.step, self._snapshot(output), "full", (operand,))
+        filled = occurrences.assumed(
+            call, origin, self.step, self._snapshot(output), "full", (operand,)
+        )
         self._note(filled, {0: result})
 
     def mark_unseen(self, op: Op, tracked: Tracked, is_received: bool = False) -> Write:
         """For values that the program really got, and that no replay has."""
         origin = Origin.RECEIVED if is_received else Origin.UNSEEN
-        tracked.write = Write(assumed(op, origin, self.step, self.snapshot(tracked)), 0)
+        tracked.write = Write(occurrences.assumed(op, origin, self.step, self.snapshot(tracked)), 0)
         return tracked.write
 
     def _occurrence(
@@ -159,12 +151,14 @@ class Recorder:
         ]
         outputs = {slot: self._seen(each) for slot, each in bad.items()}
         carries = isinstance(site.index_map, Moved | Selected) or site.function in _CARRIERS
-        occurrence = computed(site, self.step, inputs, outputs, carries)
+        occurrence = occurrences.computed(site, self.step, inputs, outputs, carries)
         if occurrence.origin is Origin.DELIBERATE:
             return occurrence
         occurrence.replayed = self._is_replay
         is_first = not any(each.write for each in operands)
-        if self._loops and (is_first or kinds_among(outputs.values()) & ~kinds_among(inputs)):
+        if self._loops and (
+            is_first or occurrences.kinds_among(outputs.values()) & ~occurrences.kinds_among(inputs)
+        ):
             self._iterations[occurrence] = dict(self._loops)
         if site.exchange is not None:
             self._pool(self._exchanges.setdefault(site.exchange, []), occurrence)
@@ -179,11 +173,18 @@ class Recorder:
                 each.operands, each.origin = givers[0].operands, givers[0].origin
 
     def _adopt(self, tracked: Tracked, reader: Op) -> None:
-        """Give a past to values that no op of ours wrote."""
+        """Account for values that no op of ours wrote."""
         port = tracked.port
-        op, origin = outside(reader, port.name, port.role) if port else outside(reader)
+        op, origin = (
+            occurrences.outside(reader, port.name, port.role)
+            if port
+            else occurrences.outside(reader)
+        )
         health, line = self._tensors.health(tracked.tensor), read_line(reader.line)
-        self._note(adopted(op, origin, self.step, self._seen(tracked), health, line), {0: tracked})
+        self._note(
+            occurrences.adopted(op, origin, self.step, self._seen(tracked), health, line),
+            {0: tracked},
+        )
 
     def _note(self, occurrence: Occurrence, outputs: dict[int, Tracked]) -> None:
         for slot, tracked in outputs.items():

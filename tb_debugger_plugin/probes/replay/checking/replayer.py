@@ -13,12 +13,7 @@ from tb_debugger_plugin.messages.graph import Op, Phase, StepKey
 from tb_debugger_plugin.probes.replay.checking.detection import Detection, HarmFound, step_of
 from tb_debugger_plugin.probes.replay.checking.recorder import HarmedLoss, Recorder, trail_of
 from tb_debugger_plugin.probes.replay.checking.unreproduced import harmed, unreproduced
-from tb_debugger_plugin.probes.replay.framework import (
-    Port,
-    Tensors,
-    Tracked,
-    as_note,
-)
+from tb_debugger_plugin.probes.replay.framework import Port, Tensors, Tracked, as_note
 from tb_debugger_plugin.probes.replay.tracker import Tracker
 from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, Window
 from tb_debugger_plugin.probes.support.error_boundary import tolerate
@@ -54,7 +49,7 @@ class Replayer:
         self._unexplained(window, last, None)
 
     def look_into_one(self, call: Call) -> None:
-        """Give pasts to the results of a call that does not train."""
+        """Find the provenance of the results of a call that does not train."""
         arguments = [each for each in call.arguments if isinstance(each, Tracked)]
         info = call.info
         is_new = not (call.routine.is_own and self._is_as_before(call, arguments))
@@ -75,7 +70,7 @@ class Replayer:
             self._tracker.set_provenance(tracked, tracked.write)
 
     def state(self, port: Port, tracked: Tracked, key: StepKey) -> None:
-        """Of state that has a past."""
+        """Of state whose provenance is known."""
         if tracked.write and port.role in STATE_ROLES:
             kinds = tracked.write.snapshot.kinds & ~self.initial.get(port.name, 0)
             if harm := self._in_state(port, tracked, kinds):
@@ -141,7 +136,8 @@ class Replayer:
         # The real call alone decides, where its results tell.
         is_shared = call.routine.is_shared
         may_be_harmed = not is_shared or any(i in call.info.state for i in call.bad_results)
-        checks_loss = bool(call.bad_loss) or (may_be_harmed and not call.has_losses)
+        has_losses = bool(call.routine.losses) and not call.has_raised
+        checks_loss = bool(call.bad_loss) or (may_be_harmed and not has_losses)
         try:
             results = self._replay(call, arguments, checks_loss)
         except HarmedLoss as found:
@@ -197,7 +193,7 @@ class Replayer:
     def _tolerate(self, call: Call) -> None:
         info = call.info
         for index, write in (call.writes or {}).items():
-            # The first time, it may yet turn out to be state. A gradient needs its past each time.
+            # The first time, it may yet turn out to be state. A gradient is traced each time.
             is_known = info.fed or index in info.writes
             if index in info.state or (is_known and index not in info.gradients):
                 kinds = write.snapshot.kinds

@@ -1,4 +1,4 @@
-"""Carries the past of a value through a variable, as eager code reads and writes it."""
+"""Carries a value's provenance through a variable, as eager code reads and writes it."""
 
 import sys
 from collections.abc import Sequence
@@ -50,14 +50,14 @@ class EagerState:
 
     def overwrite(self, handles: Sequence[Any]) -> list[Any]:
         """These have been written to. Gives what they held, where that was non-finite."""
-        pasts, earlier = self._engine.tracker.provenance, []
+        provenance, earlier = self._engine.tracker.provenance, []
         for handle in handles:
-            value, write = self._spoiled.get(handle), pasts.get(handle)
+            value, write = self._spoiled.get(handle), provenance.get(handle)
             self._spoiled.remove(handle)
             if write:
-                is_kept = value is not None and pasts.get(value) is write
+                is_kept = value is not None and provenance.get(value) is write
                 earlier.append(value if is_kept else _as_written(write, handle))
-                pasts.set(earlier[-1], write)
+                provenance.set(earlier[-1], write)
         self._engine.calls.forget(handles)
         return earlier
 

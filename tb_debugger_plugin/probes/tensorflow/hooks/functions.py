@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tb_debugger_plugin.diagnosis import heuristics
 from tb_debugger_plugin.messages.graph import Phase, StepKey
-from tb_debugger_plugin.probes.replay.framework import NotReplayableError, Port, Tracked
+from tb_debugger_plugin.probes.replay.framework import NotReplayableError, Observer, Port, Tracked
 from tb_debugger_plugin.probes.replay.probe import ReplayProbe
 from tb_debugger_plugin.probes.replay.windows import Call
 from tb_debugger_plugin.probes.support import frames
@@ -19,7 +19,6 @@ from tb_debugger_plugin.probes.tensorflow.graph import notes
 from tb_debugger_plugin.probes.tensorflow.graph.op_names import stem_of
 from tb_debugger_plugin.probes.tensorflow.graph.variables import Variables
 from tb_debugger_plugin.probes.tensorflow.replay.extra_outputs import add_extra_outputs, hand_over
-from tb_debugger_plugin.probes.tensorflow.replay.interpreter import NullObserver
 from tb_debugger_plugin.probes.tensorflow.replay.ports import Ports
 from tb_debugger_plugin.probes.tensorflow.replay.routine import TracedRoutine
 from tb_debugger_plugin.probes.tensorflow.tensors import Drawn, value_of
@@ -92,7 +91,7 @@ class Functions:
         else:
             with contextlib.suppress(NotReplayableError):
                 given = [Tracked(each) for each in before]
-                routine.replay(given, NullObserver(), call.place, self._probe.show_watched)
+                routine.replay(given, Observer(), call.place, self._probe.show_watched)
         self._engine.calls.after(call, arguments, routine.results_of(arguments, outputs))
 
     def ran_dry(self, pending: Pending) -> None:
@@ -108,7 +107,7 @@ class Functions:
         plan = extras.plan
         ports = Ports(graph, plan, extras, arguments, self._variables, _is_own(sys._getframe()))
         key = self._key(graph.name, plan.trains, ports)
-        return TracedRoutine(function, plan, extras, ports, key, frames.stack(sys._getframe()))
+        return TracedRoutine(function, extras, ports, key, frames.stack(sys._getframe()))
 
     def _key(self, name: str, trains: bool, ports: Ports) -> StepKey:
         """Two models' functions may have one name, so the variables tell them apart."""

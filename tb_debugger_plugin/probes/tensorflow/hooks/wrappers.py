@@ -1,7 +1,7 @@
 """Wraps the few functions through which TensorFlow calls, traces and differentiates."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -32,7 +32,7 @@ class Hooks:
 
     def install(self, patches: Patches) -> None:
         patches.on_removal(self._functions.hand_over)
-        for hook, wrapper in (
+        for place, hook in (
             (internals.CALL, self._call),
             (internals.NEW_OP, self._new_op),
             (internals.OPEN_TAPE, self._open_tape),
@@ -42,7 +42,7 @@ class Hooks:
             (internals.GRAPH_GRADIENTS, self._graph_gradients),
             (internals.GRAPH_GRADIENT_OF_OP, self._graph_gradient_of_op),
         ):
-            internals.patch(patches, hook, wrapper)
+            internals.patch(patches, place, hook)
         with tolerating():
             internals.patch(patches, internals.ALL_REDUCE, self._all_reduce)
         patches.on_removal(functools.partial(internals.remove_op_callback, self._on_op))
@@ -75,123 +75,95 @@ class Hooks:
         # nothing: the op's list of outputs would become a tuple.
         return outputs if graph is not None and internals.count_op_callbacks() > 1 else None
 
-    def _call(self, original: Function) -> Function:
+    def _call(self, original: Function, function: Any, *arguments: Any) -> Any:
+        if not internals.is_eager():
+            return original(function, *arguments)
         probe, functions = self._probe, self._functions
-
-        def call_flat(function: Any, *arguments: Any) -> Any:
-            if not internals.is_eager():
-                return original(function, *arguments)
-            # Another thread takes over if it is the first to train.
-            is_watched = probe.is_watching() or (
-                probe.may_change_thread()
-                and probe.is_watching(bool(self._note(notes.has_loss, function)))
-            )
-            pending = probe.run(functions.before, function, arguments) if is_watched else None
-            if (extras := extras_of(function)) is None:
-                note_run(function)
-            called = (extras and extras.extended) or function
-            try:
-                # To op callbacks the call is an op too.
-                outputs = probe.unwatched(
-                    original, called, *(pending.given if pending else arguments)
-                )
-            except tf.errors.OutOfRangeError:
-                if pending:
-                    probe.run(functions.ran_dry, pending)
-                raise
+        # Another thread takes over if it is the first to train.
+        is_watched = probe.is_watching() or (
+            probe.may_change_thread()
+            and probe.is_watching(bool(self._note(notes.has_loss, function)))
+        )
+        pending = probe.run(functions.before, function, arguments) if is_watched else None
+        if (extras := extras_of(function)) is None:
+            note_run(function)
+        called = (extras and extras.extended) or function
+        try:
+            # To op callbacks the call is an op too.
+            outputs = probe.unwatched(original, called, *(pending.given if pending else arguments))
+        except tf.errors.OutOfRangeError:
             if pending:
-                probe.run(functions.after, pending, outputs or ())
-            return extras.own(outputs) if extras else outputs
+                probe.run(functions.ran_dry, pending)
+            raise
+        if pending:
+            probe.run(functions.after, pending, outputs or ())
+        return extras.own(outputs) if extras else outputs
 
-        return call_flat
-
-    def _all_reduce(self, original: Function) -> Function:
+    def _all_reduce(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         """In eager code its ops run in a pool of threads, which have no callbacks."""
+        reduced = original(*args, **kwargs)
+        if not process.profiler and self.is_watching_eager():
+            self._probe.run(self._eager.on_all_reduce, args[2], reduced)
+        return reduced
 
-        def all_reduce(operations: Any, how: Any, given: Any, *args: Any, **kwargs: Any) -> Any:
-            reduced = original(operations, how, given, *args, **kwargs)
-            if not process.profiler and self.is_watching_eager():
-                self._probe.run(self._eager.on_all_reduce, given, reduced)
-            return reduced
+    def _new_op(self, original: Function, graph: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+        self._note(self._functions.note_new_op, op)
+        return original(graph, op, *args, **kwargs)
 
-        return all_reduce
+    def _open_tape(self, original: Function, tape: Any) -> Any:
+        is_outermost = not (internals.is_taping() or notes.is_backward())
+        if is_outermost and internals.is_new_tape(tape) and self.is_watching_eager(trains=True):
+            self.place_callback()
+            # The other replicas' tapes belong to the step that the first has begun.
+            if not job.replica_of_thread():
+                self._probe.run(self._eager.on_tape)
+        return original(tape)
 
-    def _new_op(self, original: Function) -> Function:
-        def create_op_helper(graph: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
-            self._note(self._functions.note_new_op, op)
-            return original(graph, op, *args, **kwargs)
+    def _tape_records(
+        self, original: Function, op_type: str, inputs: Any, attributes: Any, outputs: Any
+    ) -> Any:
+        if not internals.is_eager():
+            self._note(self._eager.taped.add_in_graph, attributes, outputs)
+        return original(op_type, inputs, attributes, outputs)
 
-        return create_op_helper
+    def _tape_gradients(
+        self, original: Function, tape: Any, targets: Any, sources: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        is_weighted = bool(args and args[0]) or bool(kwargs.get("output_gradients"))
+        is_loss = self._note(notes.is_loss, targets, sources, is_weighted)
+        # With a tape still open, the step goes on to differentiate these gradients.
+        is_last = not (notes.is_backward() or internals.is_taping())
+        if is_eager := self.is_watching_eager():
+            self._probe.run(self._eager.before_gradients, targets if is_loss else ())
+        with notes.backward(self._tape_gradients.__code__):
+            gradients = original(tape, targets, sources, *args, **kwargs)
+        if is_eager and is_last:
+            self._probe.run(self._eager.after_gradients, sources, gradients)
+        elif is_loss and not internals.is_eager():
+            self._note(notes.note_gradients, targets, gradients)
+        return gradients
 
-    def _open_tape(self, original: Function) -> Function:
-        def push_tape(tape: Any) -> Any:
-            is_outermost = not (internals.is_taping() or notes.is_backward())
-            if is_outermost and internals.is_new_tape(tape) and self.is_watching_eager(trains=True):
-                self.place_callback()
-                # The other replicas' tapes belong to the step that the first has begun.
-                if not job.replica_of_thread():
-                    self._probe.run(self._eager.on_tape)
-            return original(tape)
+    def _tape_gradient_of_op(self, original: Function, op: str, attributes: Any, *args: Any) -> Any:
+        forward = self._eager.taped.find(attributes), tf.compat.as_str(op)
+        with notes.backward(self._tape_gradient_of_op.__code__, *forward):
+            return original(op, attributes, *args)
 
-        return push_tape
+    def _graph_gradients(
+        self, original: Function, ys: Any, xs: Any, grad_ys: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if not tf.inside_function():
+            return original(ys, xs, grad_ys, *args, **kwargs)
+        targets = tf.nest.flatten(ys)
+        is_loss = self._note(notes.is_loss, targets, tf.nest.flatten(xs), grad_ys is not None)
+        with notes.backward(self._graph_gradients.__code__):
+            gradients = original(ys, xs, grad_ys, *args, **kwargs)
+        if is_loss:
+            self._note(notes.note_gradients, targets, gradients)
+        return gradients
 
-    def _tape_records(self, original: Function) -> Function:
-        def record_gradient(op_type: str, inputs: Any, attributes: Any, outputs: Any) -> Any:
-            if not internals.is_eager():
-                self._note(self._eager.taped.add_in_graph, attributes, outputs)
-            return original(op_type, inputs, attributes, outputs)
-
-        return record_gradient
-
-    def _tape_gradients(self, original: Function) -> Function:
-        def imperative_grad(
-            tape: Any, targets: Any, sources: Any, *args: Any, **kwargs: Any
-        ) -> Any:
-            is_weighted = bool(args and args[0]) or bool(kwargs.get("output_gradients"))
-            is_loss = self._note(notes.is_loss, targets, sources, is_weighted)
-            # With a tape still open, the step goes on to differentiate these gradients.
-            is_last = not (notes.is_backward() or internals.is_taping())
-            if is_eager := self.is_watching_eager():
-                self._probe.run(self._eager.before_gradients, targets if is_loss else ())
-            with notes.backward(imperative_grad.__code__):
-                gradients = original(tape, targets, sources, *args, **kwargs)
-            if is_eager and is_last:
-                self._probe.run(self._eager.after_gradients, sources, gradients)
-            elif is_loss and not internals.is_eager():
-                self._note(notes.note_gradients, targets, gradients)
-            return gradients
-
-        return imperative_grad
-
-    def _tape_gradient_of_op(self, original: Function) -> Function:
-        def gradient_function(op_type: str, attributes: Any, *args: Any) -> Any:
-            forward = self._eager.taped.find(attributes), tf.compat.as_str(op_type)
-            with notes.backward(gradient_function.__code__, *forward):
-                return original(op_type, attributes, *args)
-
-        return gradient_function
-
-    def _graph_gradients(self, original: Function) -> Function:
-        def gradients_helper(
-            ys: Any, xs: Any, grad_ys: Any = None, *args: Any, **kwargs: Any
-        ) -> Any:
-            if not tf.inside_function():
-                return original(ys, xs, grad_ys, *args, **kwargs)
-            targets = tf.nest.flatten(ys)
-            is_loss = self._note(notes.is_loss, targets, tf.nest.flatten(xs), grad_ys is not None)
-            with notes.backward(gradients_helper.__code__):
-                gradients = original(ys, xs, grad_ys, *args, **kwargs)
-            if is_loss:
-                self._note(notes.note_gradients, targets, gradients)
-            return gradients
-
-        return gradients_helper
-
-    def _graph_gradient_of_op(self, original: Function) -> Function:
-        def maybe_compile(scope: str, op: Any, *args: Sequence[Any]) -> Any:
-            if not notes.is_backward():
-                return original(scope, op, *args)
-            with notes.backward(maybe_compile.__code__, self._note(notes.note_of, op), op.type):
-                return original(scope, op, *args)
-
-        return maybe_compile
+    def _graph_gradient_of_op(self, original: Function, scope: str, op: Any, *args: Any) -> Any:
+        if not notes.is_backward():
+            return original(scope, op, *args)
+        forward = self._note(notes.note_of, op), op.type
+        with notes.backward(self._graph_gradient_of_op.__code__, *forward):
+            return original(scope, op, *args)

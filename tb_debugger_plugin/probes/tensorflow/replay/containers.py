@@ -1,4 +1,4 @@
-"""Keeps the pasts of non-finite tensors while they lie in a list or an optional.
+"""Keeps the provenance of non-finite tensors while they lie in a list or an optional.
 
 The gradient of a loop or of a choice gets the forward pass's tensors that way.
 """

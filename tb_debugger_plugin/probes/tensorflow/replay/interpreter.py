@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Moved
-from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Site
 from tb_debugger_plugin.diagnosis.nonfinite.tensorflow_ops import moves
 from tb_debugger_plugin.messages.graph import Stack
 from tb_debugger_plugin.probes.replay.framework import (
@@ -39,27 +38,6 @@ class Variable(Tracked):
     def __init__(self, value: Tracked) -> None:
         super().__init__(None)
         self.value = value
-
-
-class NullObserver:
-    """The observer of a run that is only for its results."""
-
-    wants_every_op = False
-
-    def op(self, site: Site, operands: Sequence[Tracked], outputs: Sequence[Any]) -> list[Tracked]:
-        return [Tracked(output) for output in outputs]
-
-    def loss(self, loss: Tracked) -> None:
-        """Only the results count."""
-
-    def kinds(self, tracked: Tracked) -> int:
-        return 0
-
-    def is_spoiled(self, tracked: Tracked) -> bool:
-        return False
-
-    def iteration(self, loop: str, number: int | None) -> None:
-        """The real call came to an end, so this will."""
 
 
 class Interpreter:
@@ -121,7 +99,7 @@ class Interpreter:
     def _show(
         self, named: Named, node: Node, inputs: Sequence[Tracked], outputs: Sequence[Any]
     ) -> list[Tracked]:
-        if not outputs or isinstance(self._observer, NullObserver):
+        if not outputs or type(self._observer) is Observer:
             return [Tracked(each) for each in outputs]
         tensors = [each.tensor for each in inputs]
         site = site_of(named.ops[node], node.note, tensors, kernels.attributes_of(node), outputs)
@@ -212,9 +190,7 @@ class Interpreter:
 
     def _stand_in(self, node: Node, inputs: list[Tracked]) -> list[Any] | None:
         """For a collective. That can tell where harm began, but is no value to show."""
-        is_diagnosis = not (
-            self._observer.wants_every_op or isinstance(self._observer, NullObserver)
-        )
+        is_diagnosis = not (self._observer.wants_every_op or type(self._observer) is Observer)
         # Where its result is unused, what it is given still reaches the other replicas.
         if is_diagnosis and node.type in collectives.SYMMETRIC:
             tensors = [each.tensor for each in inputs]

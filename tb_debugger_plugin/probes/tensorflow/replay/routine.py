@@ -5,19 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
-from tb_debugger_plugin.probes.replay.framework import Inexact, Measure, Observer, Place, Tracked
+from tb_debugger_plugin.probes.replay.framework import Inexact, Observer, Place, Routine, Tracked
 from tb_debugger_plugin.probes.tensorflow import internals, job
 from tb_debugger_plugin.probes.tensorflow.graph import collectives
 from tb_debugger_plugin.probes.tensorflow.graph.notes import Note, notes_of
 from tb_debugger_plugin.probes.tensorflow.graph.op_names import Named, Namer
-from tb_debugger_plugin.probes.tensorflow.graph.plan import STATEFUL, Kind, Plan
+from tb_debugger_plugin.probes.tensorflow.graph.plan import STATEFUL, Kind
 from tb_debugger_plugin.probes.tensorflow.replay import streams
 from tb_debugger_plugin.probes.tensorflow.replay.extra_outputs import ExtraOutputs
-from tb_debugger_plugin.probes.tensorflow.replay.interpreter import (
-    Interpreter,
-    NullObserver,
-    Variable,
-)
+from tb_debugger_plugin.probes.tensorflow.replay.interpreter import Interpreter, Variable
 from tb_debugger_plugin.probes.tensorflow.replay.iterator_capture import MAX_BYTES, IteratorCapture
 from tb_debugger_plugin.probes.tensorflow.replay.ports import Ports
 from tb_debugger_plugin.probes.tensorflow.tensors import (
@@ -32,20 +28,15 @@ _MAX_PLACES = 256
 _TENSORS = TensorFlowTensors()
 
 
-class TracedRoutine:
+class TracedRoutine(Routine):
     """Its arguments are the function's, and then a `Drawn` if it gives back what it draws."""
 
     def __init__(
-        self,
-        function: Any,
-        plan: Plan,
-        extras: ExtraOutputs,
-        ports: Ports,
-        key: StepKey,
-        stack: Stack,
+        self, function: Any, extras: ExtraOutputs, ports: Ports, key: StepKey, stack: Stack
     ) -> None:
+        plan = extras.plan
         self.key, self.trains, self.is_own = key, plan.trains, ports.is_own
-        self.arguments, self.results = ports.arguments, ports.results
+        self.arguments, self.results, self.losses = ports.arguments, ports.results, ports.losses
         self.plan, self.extras, self.ports = plan, extras, ports
         nodes = list(plan.all_nodes())
         draws = any(node.kind is Kind.RANDOM and node not in extras.nodes for node in nodes)
@@ -56,7 +47,7 @@ class TracedRoutine:
         exchanges = [node for node in nodes if collectives.TYPES.fullmatch(node.type)]
         self.is_shared = bool(exchanges) and job.find_group() is not None
         if self.is_shared and any(node.is_used and node not in extras.nodes for node in exchanges):
-            self.inexact.insert(0, Inexact.STAND_INS)
+            self.inexact = [Inexact.STAND_INS, *self.inexact]
         self.has_inner_watches = any(inner.watched for node in nodes for inner in node.plans)
         # Of the tensors that the latest call drew, in bytes.
         self.drawn_size = 0
@@ -70,12 +61,6 @@ class TracedRoutine:
         self._stack = stack
         self._captures: dict[int, IteratorCapture] = {}
         self._named: dict[tuple[str, bool] | None, Named] = {}
-
-    def losses(
-        self, arguments: Sequence[Any], results: Sequence[Any], keep: Callable[[Any], Tracked]
-    ) -> Measure | None:
-        losses = [Tracked(results[slot]) for slot in self.ports.losses]
-        return _TENSORS.means(losses) if losses else None
 
     def frames_at(self, place: Place | None) -> Stack:
         return (place.context.stack if place else ()) or self._stack
@@ -120,8 +105,7 @@ class TracedRoutine:
     def rerun(self, arguments: Sequence[Any]) -> Sequence[Any]:
         function = self._function()
         if function is None or not self._is_repeatable:
-            results = self.replay([Tracked(each) for each in arguments], NullObserver(), None)
-            return [each.tensor for each in results]
+            return super().rerun(arguments)
         values, given = list(map(value_of, arguments)), list(arguments)
         for slot in self.ports.variables:
             given[slot] = new_variable(values[slot])

@@ -51,7 +51,7 @@ class _TensorArray(Tracked):
     def __init__(self, size: int) -> None:
         super().__init__(None)
         self.size = size
-        # Each is a tensor and the part of it, so that it keeps that tensor's past.
+        # Each is a tensor and the part of it, so that it keeps that tensor's provenance.
         self.elements: dict[int, tuple[Tracked, Any]] = {}
 
 

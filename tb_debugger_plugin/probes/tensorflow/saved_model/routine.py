@@ -1,19 +1,19 @@
 """One run of a SavedModel's signature, seen as a pure function of its inputs and variables."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tb_debugger_plugin.diagnosis import heuristics
 from tb_debugger_plugin.diagnosis.roles import Role
-from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
+from tb_debugger_plugin.messages.graph import Op, StepKey, TensorId
 from tb_debugger_plugin.probes.replay.framework import (
     Inexact,
-    Measure,
     Observer,
     Place,
     Port,
+    Routine,
     Tracked,
     why_not_replayed,
 )
@@ -21,7 +21,7 @@ from tb_debugger_plugin.probes.tensorflow import internals
 from tb_debugger_plugin.probes.tensorflow.graph.notes import Note
 from tb_debugger_plugin.probes.tensorflow.graph.op_names import Namer
 from tb_debugger_plugin.probes.tensorflow.graph.plan import Kind
-from tb_debugger_plugin.probes.tensorflow.replay.interpreter import NullObserver, Variable
+from tb_debugger_plugin.probes.tensorflow.replay.interpreter import Variable
 from tb_debugger_plugin.probes.tensorflow.saved_model.interpreter import (
     Reference,
     Resource,
@@ -30,10 +30,8 @@ from tb_debugger_plugin.probes.tensorflow.saved_model.interpreter import (
 from tb_debugger_plugin.probes.tensorflow.saved_model.plan import REFERENCES, saved_plan
 
 
-class SavedRoutine:
+class SavedRoutine(Routine):
     """`feeds` and `fetches` are tensors of the session's graph, by their names in the signature."""
-
-    trains, is_own, is_shared = False, True, False
 
     def __init__(
         self,
@@ -79,23 +77,11 @@ class SavedRoutine:
         dtypes = [each.dtype.base_dtype for each in (*self._feeds, *reads)]
         return list(map(internals.constant, values, dtypes))
 
-    def losses(
-        self, arguments: Sequence[Any], results: Sequence[Any], keep: Callable[[Any], Tracked]
-    ) -> Measure | None:
-        return None
-
-    def frames_at(self, place: Place | None) -> Stack:
-        return ()
-
     def ops(self, sources: Sequence[TensorId | None], place: Place | None) -> Iterable[Op]:
         return self._named.all_ops()
 
     def result_sources(self, place: Place | None) -> Sequence[TensorId | None]:
         return self._named.results
-
-    def rerun(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        results = self.replay([Tracked(each) for each in arguments], NullObserver(), None)
-        return [each.tensor for each in results]
 
     def replay(
         self, arguments: Sequence[Tracked], observer: Observer, place: Place | None

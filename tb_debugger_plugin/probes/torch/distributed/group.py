@@ -20,16 +20,12 @@ class Membership:
     def __init__(self, patches: Patches) -> None:
         self.group: Group | None = None
         if torch.distributed.is_available():
-            patches.wrap(*internals.default_group_setter(), self._after_joining)
+            patches.around(internals.default_group_setter(), self._join)
             self._ask()
 
-    def _after_joining(self, set_default: Callable[..., Any]) -> Callable[..., Any]:
-        def set_and_ask(*args: Any, **kwargs: Any) -> Any:
-            result = set_default(*args, **kwargs)
-            self._ask()
-            return result
-
-        return set_and_ask
+    def _join(self, set_default: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        set_default(*args, **kwargs)
+        self._ask()
 
     def _ask(self) -> None:
         # Without it, the launcher's word will do.

@@ -1,15 +1,16 @@
 """Cuts a replay off from the other ranks, which are not replaying and would never answer."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import internals
-from tb_debugger_plugin.probes.torch.ops.collectives import Collective, wrap_group_methods
+from tb_debugger_plugin.probes.torch.ops.collectives import Collective, before_collectives
 
 
 class NeedsOthers(BaseException):
@@ -32,7 +33,9 @@ class Isolation:
         patches, self.is_on, self.missed_input = Patches(), True, False
         try:
             internals.bypass_ddp(patches)
-            wrap_group_methods(patches, self._refuse_unseen(threading.get_ident()))
+            before_collectives(
+                patches, functools.partial(self._refuse_unseen, threading.get_ident())
+            )
             yield
         finally:
             patches.remove()
@@ -57,19 +60,11 @@ class Isolation:
             target.copy_(_fitted(sources[0], target.numel(), bound).view(target.shape))
         return internals.finished(real, bound)
 
-    def _refuse_unseen(self, thread: int) -> Callable[[Any], Any]:
+    def _refuse_unseen(self, thread: int, *_: Any) -> None:
         """Inside a custom operator no mode is active, so `stand_in` would not be asked."""
-
-        def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
-            def checked(*args: Any, **kwargs: Any) -> Any:
-                if internals.works_for(thread) and not internals.has_mode():
-                    self.missed_input = True
-                    raise NeedsOthers
-                return method(*args, **kwargs)
-
-            return checked
-
-        return wrap
+        if internals.works_for(thread) and not internals.has_mode():
+            self.missed_input = True
+            raise NeedsOthers
 
 
 def _alone(function: str, given: torch.Tensor, size: int, bound: Mapping[str, Any]) -> torch.Tensor:

@@ -141,7 +141,7 @@ class LoopEvents:
             is_unsure = not exchange.sent or training.may_have_cleaned_gradients()
             training.checks.check_gradients(parameters_of(optimizer), is_unsure)
         risky = training.updates.could_spoil(optimizer, training.stats)
-        # Gradients that were assigned by hand came after the stats, which says nothing of them.
+        # Gradients that were assigned by hand came after the stats, which say nothing of them.
         training.begin_update(risky or not training.steps.accumulates)
 
     @shielded

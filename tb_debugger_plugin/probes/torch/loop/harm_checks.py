@@ -18,7 +18,7 @@ from tb_debugger_plugin.probes.torch.replay.guard import Guard
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.harm_search import HarmSearch
 
-_COUNTING = "Passes count backward passes. The optimizer had made {} updates."
+_COUNTING = "Steps count backward passes. The optimizer had made {} updates."
 
 
 class HarmChecks:

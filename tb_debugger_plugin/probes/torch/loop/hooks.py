@@ -1,6 +1,6 @@
-"""Patches PyTorch to tell a events of module calls, backward passes and optimizer steps.
+"""Patches PyTorch to tell `LoopEvents` of module calls, backward passes and optimizer steps.
 
-`torch.compile` traces through these wrappers, so each starts by standing aside for it.
+`torch.compile` traces through these wrappers, so each does nothing while it compiles.
 """
 
 from collections.abc import Callable, Sequence
@@ -114,13 +114,10 @@ class Hooks:
         self._patches.on_removal(register_optimizer_step_post_hook(after).remove)
 
     def _hook_compiler(self) -> None:
-        def wrap(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
-            def compile_and_wrap(output: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
-                compiled = compile_graph(output, graph, *args, **kwargs)
-                if internals.is_stored_elsewhere(output):
-                    return compiled
-                return self._events.wrap_compiled(graph, compiled)
+        self._patches.around(internals.graph_compiler(), self._compile)
 
-            return compile_and_wrap
-
-        self._patches.wrap(*internals.graph_compiler(), wrap)
+    def _compile(self, original: Any, output: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        compiled = original(output, graph, *args, **kwargs)
+        if internals.is_stored_elsewhere(output):
+            return compiled
+        return self._events.wrap_compiled(graph, compiled)

@@ -29,10 +29,10 @@ def _function_of(name: str) -> str | None:
     return next((each for each, pattern in _FUNCTIONS.items() if re.search(pattern, name)), None)
 
 
-def wrap_group_methods(patches: Patches, wrap: Callable[[Any], Any]) -> None:
+def before_collectives(patches: Patches, action: Callable[..., None]) -> None:
     """Those by which Python code issues a collective, on any thread and under any mode."""
     for name in _group_methods():
-        patches.wrap(torch.distributed.ProcessGroup, name, wrap)
+        patches.before((torch.distributed.ProcessGroup, name), action)
 
 
 @functools.cache

@@ -8,19 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from tb_debugger_plugin.diagnosis.nonfinite import occurrences
 from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Pointwise
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, kind_of
-from tb_debugger_plugin.diagnosis.nonfinite.occurrences import (
-    Copy,
-    MemoryBudget,
-    Seen,
-    Site,
-    adopted,
-    all_deliberate,
-    assumed,
-    computed,
-    kinds_among,
-)
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Copy, MemoryBudget, Seen, Site
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
     Occurrence,
     Operand,
@@ -114,7 +105,7 @@ class Provenance:
         """Masks are kept, since they may be used for the rest of the run."""
         self.fresh, self.last_loss, self.newest = False, None, None
         for key, (_, writes) in list(self.writes.entries.items()):
-            if not all_deliberate(writes):
+            if not occurrences.all_deliberate(writes):
                 self.writes.entries.pop(key, None)
 
     def save(self, operator: Operator, written: Sequence[Any], fragile: bool) -> dict[int, Operand]:
@@ -123,7 +114,7 @@ class Provenance:
         for item in written:
             if (tensor := elements.floats(item)) is not None and (fragile or self.holds(tensor)):
                 writes = self.writes.get(tensor) or ()
-                deliberate = operator.carries and all_deliberate(writes)
+                deliberate = operator.carries and occurrences.all_deliberate(writes)
                 saved[id(item)] = Operand(
                     "", self._snapshot(tensor, Copy.NO if deliberate else Copy.IF_ROOM), 0, writes
                 )
@@ -169,7 +160,7 @@ class Provenance:
         """Note that a tensor holds what `source` does, or values that came from nowhere we saw."""
         operands = () if source is None else (self.operand(source, site),)
         output, index_map = self._snapshot(tensor), Pointwise()
-        relayed = assumed(
+        relayed = occurrences.assumed(
             site.op, Origin.COMPUTED, site.step, output, function, operands, index_map
         )
         self._note(relayed, {0: tensor})
@@ -177,12 +168,14 @@ class Provenance:
     def arrive(self, site: OpRun, tensor: Tensor, origin: Origin, *details: Any) -> None:
         """Note a collective that has filled the tensor. `details` are as for `assumed`."""
         output = self._snapshot(tensor, Copy.NO if origin is Origin.DELIBERATE else Copy.IF_ROOM)
-        self._note(assumed(site.op, origin, site.step, output, *details), {0: tensor})
+        self._note(occurrences.assumed(site.op, origin, site.step, output, *details), {0: tensor})
 
     def operand(self, tensor: Tensor, site: OpRun, name: str = "", slot: int = 0) -> Operand:
-        """A tensor from `elements.floats`, with its past. One with no known past is given one."""
+        """A tensor from `elements.floats`, with the ops that wrote it, or a stand-in for them."""
         snapshot = self._snapshot(tensor)
-        return Operand(name, snapshot, slot, self._past(tensor, site) if snapshot.kinds else ())
+        return Operand(
+            name, snapshot, slot, self._writes_of(tensor, site) if snapshot.kinds else ()
+        )
 
     def _occurrence(
         self,
@@ -196,13 +189,13 @@ class Provenance:
         made = {slot: self._seen(tensor) for slot, tensor in outputs.items()}
         inputs = [self._look_up(each, site, overwritten) for each in arguments]
         described = Site(site.op, operator.function, operator.index_map(bound), site.gradient_of)
-        occurrence = computed(described, site.step, inputs, made, operator.carries)
+        occurrence = occurrences.computed(described, site.step, inputs, made, operator.carries)
         lost = [each.item for each in arguments if overwritten.get(id(each.item), True) is None]
-        gave_nan = kinds_among(made.values()) & NAN
+        gave_nan = occurrences.kinds_among(made.values()) & NAN
         could_not = operator.tame or (gave_nan and operator.function in _NEVER_NAN)
         if operator.uninitialized:
             occurrence.origin = Origin.UNINITIALIZED
-        elif lost and could_not and not (operator.listwise or kinds_among(inputs)):
+        elif lost and could_not and not (operator.listwise or occurrences.kinds_among(inputs)):
             occurrence.op, occurrence.origin = self._outsider(lost[0], site)
         return occurrence
 
@@ -220,11 +213,11 @@ class Provenance:
             known = Snapshot(elements.dtype_name(item), shape, 0)
         else:
             seen = self._seen(tensor)
-            writes = self._past(tensor, site) if seen.kinds else ()
+            writes = self._writes_of(tensor, site) if seen.kinds else ()
             return seen._replace(name=name, slot=slot, writes=writes)
         return Seen(known.kinds, lambda _: known, name, slot, writes)
 
-    def _past(self, tensor: Tensor, site: OpRun) -> tuple[Write, ...]:
+    def _writes_of(self, tensor: Tensor, site: OpRun) -> tuple[Write, ...]:
         writes = self.writes.get(tensor)
         is_mended = writes is not None and self._mended.get(tensor)
         is_whole = writes is not None and len(writes) == 1 and not is_mended
@@ -238,12 +231,15 @@ class Provenance:
         return self.writes.get(tensor) or ()
 
     def _adopt(self, tensor: Tensor, site: OpRun, op: Op, origin: Origin) -> None:
-        """Give a past to values that no op of ours wrote."""
+        """Account for values that no op of ours wrote."""
         seen = self._seen(tensor)
         # A stock optimizer's state holds no mask.
         is_ruled_out = seen.kinds & NAN or op.type == Role.OPTIMIZER.value
         health = None if is_ruled_out else elements.health(tensor)
-        self._note(adopted(op, origin, site.step, seen, health, read_line(op.line)), {0: tensor})
+        self._note(
+            occurrences.adopted(op, origin, site.step, seen, health, read_line(op.line)),
+            {0: tensor},
+        )
 
     def _note(self, occurrence: Occurrence, outputs: Mapping[int, Tensor]) -> None:
         if occurrence.is_unintended:
@@ -270,8 +266,8 @@ class Provenance:
 
 def _may_be_long_gone(writes: Sequence[Write], step: int) -> bool:
     """Whether all are left over, apart from other pieces that have come from other ranks since."""
-    occurrences = (write.occurrence for write in writes)
-    own = [each for each in occurrences if each.operands or each.origin is not Origin.RECEIVED]
+    writers = (write.occurrence for write in writes)
+    own = [each for each in writers if each.operands or each.origin is not Origin.RECEIVED]
     return bool(own) and all(e.step < step or e.origin is Origin.UNINITIALIZED for e in own)
 
 

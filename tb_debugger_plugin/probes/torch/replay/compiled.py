@@ -35,11 +35,7 @@ class Region:
     """Stands in for one compiled graph, and runs on the thread that calls it."""
 
     def __init__(
-        self,
-        name: str,
-        graph: fx.GraphModule,
-        trace: OpTracer,
-        is_traced: Callable[[], bool],
+        self, name: str, graph: fx.GraphModule, trace: OpTracer, is_traced: Callable[[], bool]
     ) -> None:
         self._name = name
         self._graph = graph
@@ -179,7 +175,7 @@ class Region:
             self._looks.done()
 
     def _relay(self, op: Op, pairs: list[tuple[Tensor, Sequence[Any]]]) -> None:
-        """Give each real tensor the past of its likeliest match from the second run."""
+        """Give each real tensor the provenance of its likeliest match from the second run."""
         parts = self._tracer.parts
         with internals.quietly():
             for tensor, replayed in pairs:
@@ -199,7 +195,7 @@ class _Input:
         self._item = item.detach() if isinstance(item, Tensor) else item
 
     def copy(self) -> Any:
-        """A tensor that shares the input's memory and so its past, unless the region writes it."""
+        """It shares the input's memory, and so its provenance, unless the region writes it."""
         if not isinstance(self._item, Tensor):
             return self._item
         tensor = self._item.detach()

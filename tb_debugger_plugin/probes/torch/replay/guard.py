@@ -65,7 +65,7 @@ class Guard:
 
     @property
     def has_suspect(self) -> bool:
-        """Whether there are non-finite values about whose past only a replay can tell."""
+        """Whether there are non-finite values whose origin only a replay can tell."""
         return self._suspect is not None
 
     def enter(self, function: Callable[..., Any], args: Any, kwargs: Any, step: int) -> None:

@@ -1,7 +1,7 @@
 """Tells whether a guarded step of a job could run again on one rank alone."""
 
+import functools
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from tb_debugger_plugin.probes.support.process import warn
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.distributed.collective_tracker import CollectiveTracker
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
-from tb_debugger_plugin.probes.torch.ops.collectives import wrap_group_methods
+from tb_debugger_plugin.probes.torch.ops.collectives import before_collectives
 
 _TRACES = "guard traces every step, since {}, and so cannot run again on one rank alone."
 
@@ -36,7 +36,7 @@ class Peers:
         has_peers, self.used_other_thread = internals.has_peers(), False
         self._is_learning = has_peers and not self._is_known
         if has_peers and not self.are_needed:
-            wrap_group_methods(self._patches, self._noting(threading.get_ident()))
+            before_collectives(self._patches, functools.partial(self._note, threading.get_ident()))
         if self._is_learning:
             self._exchange.unrepeatable = ""
         return self._is_learning or self.are_needed
@@ -58,13 +58,6 @@ class Peers:
             self.are_needed = True
             warn(_TRACES.format(reason))
 
-    def _noting(self, thread: int) -> Callable[[Any], Any]:
-        def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
-            def noted(*args: Any, **kwargs: Any) -> Any:
-                if not internals.works_for(thread):
-                    self.used_other_thread = True
-                return method(*args, **kwargs)
-
-            return noted
-
-        return wrap
+    def _note(self, thread: int, *_: Any) -> None:
+        if not internals.works_for(thread):
+            self.used_other_thread = True

@@ -93,12 +93,10 @@ def _is_plain_object(item: Any) -> bool:
     """An instance of one of the program's own classes, such as a trainer, or a namespace."""
     kind = type(item)
     module = inspect.getmodule(kind)
-    is_own = (
-        is_users[getattr(module, "__file__", None) or "<stdin>"] and kind.__module__ != "builtins"
-    )
-    return (is_own or kind.__name__.endswith("Namespace")) and type(
-        getattr(item, "__dict__", None)
-    ) is dict
+    path = getattr(module, "__file__", None) or "<stdin>"
+    is_own = is_users[path] and kind.__module__ != "builtins"
+    has_attributes = (is_own or kind.__name__.endswith("Namespace")) and hasattr(item, "__dict__")
+    return has_attributes and type(item.__dict__) is dict
 
 
 @functools.lru_cache(maxsize=64)

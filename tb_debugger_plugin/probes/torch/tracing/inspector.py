@@ -159,7 +159,7 @@ class TorchInspector(Inspector):
         return elements.value_of(name, item, self._steps.number, whole, copy=not self._is_paused)
 
     def _source(self, item: Tensor, reader: Op) -> TensorId | None:
-        """The output that an input is a view of. ModelState and the batch become ops when read."""
+        """The output that an input is a view of. State and the batch become ops when read."""
         tensor = elements.readable(item)
         if tensor is None:
             return None
