@@ -122,6 +122,11 @@ def has_optimizers(modules: Container[str]) -> bool:
     return "optax" in modules
 
 
+def is_optax(path: str) -> bool:
+    """It compiles its own helpers, and a call of one is no step of the program's."""
+    return "optax" in re.split(r"[\\/]", path)
+
+
 def is_optimizer_code(function: str, path: str) -> bool:
     """An optimizer has ops that read no gradient, so following gradients does not find them all.
 

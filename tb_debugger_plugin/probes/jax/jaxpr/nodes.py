@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from tb_debugger_plugin.diagnosis.heuristics import is_optimizer_code
+from tb_debugger_plugin.diagnosis.heuristics import is_optax, is_optimizer_code
 from tb_debugger_plugin.messages.graph import Stack
 from tb_debugger_plugin.probes.jax import internals
 from tb_debugger_plugin.probes.jax.jaxpr import marks
@@ -29,7 +29,6 @@ CALLS = {
 _TRANSPARENT = frozenset({"copy", "name", "pvary", "sharding_constraint", "reshard", "mesh_cast"})
 _REMAT_SCOPES = ("rematted_computation", "checkpoint")
 _JAX = str(Path(jax.__file__).parent) + os.sep
-_OPTAX = f"{os.sep}optax{os.sep}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +115,7 @@ class Body:
 def is_library(jaxpr: Any) -> bool:
     """Whether it is the jaxpr of a function of JAX's own, or of optax."""
     path = jaxpr.debug_info.func_filename or _JAX
-    return path.startswith(_JAX) or (_OPTAX in path and not is_users[path])
+    return path.startswith(_JAX) or (is_optax(path) and not is_users[path])
 
 
 def is_in_optimizer(stack: Stack) -> bool:
