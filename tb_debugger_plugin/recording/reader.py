@@ -2,10 +2,8 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 import os
-import weakref
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tb_debugger_plugin.messages.events import ProgramStart, StepStart
-from tb_debugger_plugin.messages.graph import Graph, SourceFile
+from tb_debugger_plugin.messages.graph import Graph
 from tb_debugger_plugin.messages.stream import Message
 from tb_debugger_plugin.phrases import first_few
 from tb_debugger_plugin.recording.dropped import Lost, describe_dropped, unpack_dropped
@@ -21,15 +19,12 @@ from tb_debugger_plugin.recording.framing import FORMAT, Kind, Scan
 from tb_debugger_plugin.recording.history import ROW_SIZE, History
 from tb_debugger_plugin.recording.layout import Segment, Stream
 from tb_debugger_plugin.recording.sweep import SIZES, Sweep
-from tb_debugger_plugin.wire.codec import decode
+from tb_debugger_plugin.wire.codec import decode, decode_shared
 
 # As plain numbers, which are much quicker to compare a million times.
 _MESSAGE, _STEPS, _POSITION = int(Kind.MESSAGE), int(Kind.STEPS), int(Kind.POSITION)
 _some = functools.partial(first_few, limit=3)
 _HEAD_BYTES = 16 << 10
-
-# By digest, those that are still in use. The ranks of a job have the same ones.
-_shared = weakref.WeakValueDictionary[bytes, Graph | SourceFile]()
 
 
 @dataclass
@@ -218,8 +213,7 @@ class Reader:
     def _take(self, kind: int, payload: bytes, progress: _Progress) -> Message | None:
         try:
             if kind == Kind.MESSAGE:
-                is_structure = progress.stream is Stream.GRAPHS
-                return _decode_once(payload) if is_structure else decode(payload)
+                return decode_shared(payload)
             if kind == Kind.DROPPED:
                 self.dropped |= unpack_dropped(payload)
             elif kind == Kind.PROGRAM and isinstance(start := decode(payload), ProgramStart):
@@ -240,11 +234,3 @@ class Reader:
             yield self._position
         if history:
             yield history
-
-
-def _decode_once(payload: bytes) -> Message | None:
-    digest = hashlib.sha256(payload).digest()
-    message = _shared.get(digest) or decode(payload)
-    if isinstance(message, Graph | SourceFile):
-        _shared[digest] = message
-    return message

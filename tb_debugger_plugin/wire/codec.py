@@ -1,5 +1,8 @@
 """Messages as bytes: the one encoding for the link and for recordings."""
 
+import hashlib
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +32,11 @@ _LEVELS = {pb.Event.Level.Value(level.name): level for level in Level}
 _LAST_TIME = 253_400_000_000e6
 _GRAPH_OPS = pb.Message.GRAPH_FIELD_NUMBER, pb.Graph.OPS_FIELD_NUMBER, pb.Ops.OPS_FIELD_NUMBER
 
+# By digest, those that are still in use. The ranks of a job have the same ones.
+_shared = weakref.WeakValueDictionary[bytes, Graph | SourceFile]()
+# Ranks keep in step, so without the lock all would start on the work before any had done it.
+_sharing = threading.Lock()
+
 
 def encode(message: Message) -> bytes:
     kind, pack = _PACKERS[type(message)]
@@ -47,6 +55,18 @@ def decode(data: bytes) -> Message | None:
         return None if kind is None else _UNPACKERS[kind](getattr(packed, kind))
     except (DecodeError, IndexError, OverflowError) as error:
         raise ValueError(f"the message is malformed: {error}") from None
+
+
+def decode_shared(data: bytes) -> Message | None:
+    """As `decode`, but programs that have the same graph or source file share one copy of it."""
+    if not data.startswith(_SHARED_TAGS):
+        return decode(data)
+    digest = hashlib.sha256(data).digest()
+    with _sharing:
+        message = _shared.get(digest) or decode(data)
+        if isinstance(message, Graph | SourceFile):
+            _shared[digest] = message
+        return message
 
 
 def _pack_program_start(start: ProgramStart) -> pb.ProgramStart:
@@ -241,3 +261,5 @@ _KINDS: list[tuple[type, str, Callable[[Any], Any], Callable[[Any], Message]]] =
 ]
 _PACKERS = {cls: (kind, pack) for cls, kind, pack, _ in _KINDS}
 _UNPACKERS = {kind: unpack for _, kind, _, unpack in _KINDS}
+# The first byte of a message tells its kind.
+_SHARED_TAGS = encode(Graph(StepKey(), ()))[:1], encode(SourceFile("", ()))[:1]

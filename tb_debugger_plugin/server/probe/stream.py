@@ -1,6 +1,7 @@
 """One connection of a probe: its reports go to the core, and the core's commands go back."""
 
 import contextlib
+import functools
 import logging
 import random
 import threading
@@ -14,17 +15,19 @@ from tb_debugger_plugin.core.debugger import Debugger, RefusedError
 from tb_debugger_plugin.core.feed import LiveFeed
 from tb_debugger_plugin.messages.events import ProgramStart
 from tb_debugger_plugin.messages.profiles import CollectGraphs
-from tb_debugger_plugin.server.probe import shared
 from tb_debugger_plugin.server.probe.pauses import Pauses
 from tb_debugger_plugin.server.probe.pieces import Pieces, Whole
 from tb_debugger_plugin.server.probe.waking import Waker
 from tb_debugger_plugin.wire import probe_pb2 as pb
-from tb_debugger_plugin.wire.codec import decode
-from tb_debugger_plugin.wire.link import HEARTBEAT_SECONDS, Silence
+from tb_debugger_plugin.wire.codec import decode, decode_shared
+from tb_debugger_plugin.wire.link import HEARTBEAT_SECONDS, Silence, pack_settings
 from tb_debugger_plugin.wire.profiles import pack_order, unpack_capture
 
 _logger = logging.getLogger(__name__)
 _waker = Waker()
+# The ranks of a job share their settings, and would all start to pack them at the same moment.
+_packing = threading.Lock()
+_pack_once = functools.lru_cache(maxsize=4)(pack_settings)
 
 
 class Stream:
@@ -60,7 +63,7 @@ class Stream:
                     orders = profiles.take_orders(self._debugger, self._feed.program)
                     command.orders.extend(map(pack_order, orders))
                     if (settings := self._feed.program.settings) is not sent:
-                        command.settings.CopyFrom(shared.packed(settings))
+                        command.settings.CopyFrom(_packed(settings))
                         sent = settings
                     yield command
                 # After a command, the heartbeats of a job's ranks must not all fall together.
@@ -138,11 +141,16 @@ class Stream:
                 self._debugger.set_notice(self._feed.program, "dropped", notice)
 
 
+def _packed(settings: Settings) -> pb.Settings:
+    with _packing:
+        return _pack_once(settings)
+
+
 def _dispatch(whole: Whole, debugger: Debugger, feed: LiveFeed, pauses: Pauses) -> None:
     report = whole.report
     match report.WhichOneof("kind"):
         case "message":
-            if (message := shared.decoded(report.message)) is not None:
+            if (message := decode_shared(report.message)) is not None:
                 feed.apply(message)
         case "paused":
             pauses.begin(report.paused)
