@@ -10,9 +10,8 @@ from tensorboard.plugins import base_plugin
 from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.flags import check_dump_dir, define_flags, read_flags, read_logdirs
 from tb_debugger_plugin.server.admission import choose_token
-from tb_debugger_plugin.server.data_server import DataServer
+from tb_debugger_plugin.server.data_server import DataServer, PortError, check_port
 from tb_debugger_plugin.server.heap import freeze_imports
-from tb_debugger_plugin.server.ports import PortError, check_port
 from tb_debugger_plugin.server.recordings import Recordings
 from tb_debugger_plugin.server.tfdbg.client import StockClient
 from tb_debugger_plugin.server.tfdbg.dumper import Dumper

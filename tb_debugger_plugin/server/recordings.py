@@ -5,7 +5,7 @@ import math
 import statistics
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +17,14 @@ from tb_debugger_plugin.recording.history import History
 from tb_debugger_plugin.recording.layout import Stream
 from tb_debugger_plugin.recording.reader import Reader
 from tb_debugger_plugin.recording.search import search
-from tb_debugger_plugin.server.dumps import FollowedDumps
+from tb_debugger_plugin.tfdbg.dumps.reader import DumpReader, Dumps
 
 _logger = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 0.5
 # A huge or remote logdir is searched less often, so that searching takes 4% of the time. So does
-# looking at recordings that have not changed, up to the longest rest.
+# listing a dump that has nothing new, and looking at recordings that have not changed, up to the
+# longest rest.
 _REST_FACTOR = 24
 _LONGEST_REST_SECONDS = 5.0
 # The core keeps only recent steps. This holds them, even with a position before each.
@@ -31,6 +32,8 @@ _STEP_BYTES = 2 << 20
 # More values than this wait until every program's findings and steps are in.
 _PROMPT_VALUE_BYTES = 16 << 10
 _FAILURE = "The rest of this recording cannot be read. TensorBoard's log says why."
+# A large dump is read a while at a time, so that other programs get their turn.
+_TURN_SECONDS = 0.5
 
 
 @dataclass
@@ -55,7 +58,7 @@ class Recordings:
         # Those whose programs had to make room for others.
         self._forgotten: set[str] = set()
         self._rest = 0.0
-        self._dumps = FollowedDumps(debugger, own_writer)
+        self._dumps = _FollowedDumps(debugger, own_writer)
         self._searched = threading.Event()
         self._stopping = threading.Event()
         threading.Thread(target=self._run, name="debugger-recordings", daemon=True).start()
@@ -173,3 +176,72 @@ def _add_steps(feed: Feed, steps: list[History], reader: Reader) -> None:
 
 def _unwanted(feed: Feed) -> tuple[Stream, ...]:
     return (Stream.VALUES,) if feed.program.connections else ()
+
+
+@dataclass
+class _FollowedDump:
+    reader: DumpReader
+    feed: Feed
+    reading: Iterator[Message] | None = None
+    next_look: float = 0
+
+
+class _FollowedDumps:
+    """For one thread only. The dump of `own_writer` is left out, as its program is here live."""
+
+    def __init__(self, debugger: Debugger, own_writer: str | None) -> None:
+        self._debugger = debugger
+        self._dumps = Dumps(own_writer)
+        self._followed: dict[tuple[Path, str], _FollowedDump] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._followed)
+
+    def found(self, roots: list[Path]) -> None:
+        """These are all the folders that hold steps now."""
+        dumps = self._dumps.sort(roots)
+        for key in self._followed.keys() - dumps.keys():
+            self._forget(key)
+        for key, its_roots in dumps.items():
+            if key in self._followed:
+                self._followed[key].reader.roots = its_roots
+                continue
+            reader = DumpReader(*key, its_roots)
+            try:
+                self._followed[key] = _FollowedDump(reader, Feed(self._debugger, reader.program()))
+            except RefusedError:
+                return
+
+    def catch_up(self) -> bool:
+        """Returns whether there is more to read at once."""
+        for key, followed in list(self._followed.items()):
+            if followed.feed.is_open and time.monotonic() >= followed.next_look:
+                self._take_turn(followed)
+            if followed.reader.is_stale:
+                # The next search finds it again, and it is read from its start.
+                self._forget(key)
+        return any(each.reading and each.feed.is_open for each in self._followed.values())
+
+    def _forget(self, key: tuple[Path, str]) -> None:
+        self._debugger.remove_program(self._followed.pop(key).feed.program.id)
+
+    def _take_turn(self, followed: _FollowedDump) -> None:
+        began, count, failure = time.monotonic(), 0, {}
+        reading, followed.reading = followed.reading or followed.reader.read(True), None
+        try:
+            for message in reading:
+                followed.feed.apply(message)
+                count += 1
+                if time.monotonic() - began > _TURN_SECONDS:
+                    followed.reading = reading
+                    break
+        except Exception:
+            _logger.exception("Stopped reading %s", followed.reader.folder)
+            failure["failure"] = "The rest of this dump cannot be read. TensorBoard's log says why."
+            followed.next_look = float("inf")
+        if count:
+            self._debugger.announce()
+        elif not failure:
+            followed.next_look = time.monotonic() + (time.monotonic() - began) * _REST_FACTOR
+        problems = {**followed.reader.problems(), **failure}
+        followed.feed.set_problems(problems)

@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tensorboard.compat.proto import tensor_pb2, types_pb2
 
@@ -13,11 +13,15 @@ from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import StepKey, TensorId
 from tb_debugger_plugin.tensors import decode
 from tb_debugger_plugin.tensors.health import health_of
-from tb_debugger_plugin.wire.tfdbg_names import parse_watch_key
 
 _RENAMED_DTYPES = {"float": "float32", "double": "float64", "half": "float16"}
 # A reference type's number is its base type's plus this.
 _REFERENCE_OFFSET = 100
+# The debug op that sends a value as it is.
+_IDENTITY = "DebugIdentity"
+
+# The pieces of one tensor, in order.
+Chunks: TypeAlias = Sequence[tensor_pb2.TensorProto]
 
 
 class GraphChunk(NamedTuple):
@@ -42,6 +46,22 @@ class ValueHeader(NamedTuple):
     device: str
     number: int
     total: int
+
+
+def watched_tensor(node: str, slot: int, debug_op: str) -> TensorId:
+    """tfdbg names a tensor by node, output slot and debug op."""
+    return TensorId(node, slot, "" if debug_op == _IDENTITY else debug_op)
+
+
+def debug_op_of(tensor: TensorId) -> str:
+    return tensor.variant or _IDENTITY
+
+
+def parse_watch_key(text: str) -> TensorId:
+    parts = text.rsplit(":", 2)
+    if len(parts) != 3 or not all(parts) or not parts[1].isdecimal():
+        raise ValueError(f"{text!r} is not of the form node:slot:debug_op")
+    return watched_tensor(parts[0], int(parts[1]), parts[2])
 
 
 def read_graph_chunk(data: bytes) -> GraphChunk:
@@ -87,9 +107,7 @@ def dtype_name(number: int) -> str:
     return tensorflow_dtype_name(number).removesuffix("_ref").removeprefix("q")
 
 
-def read_value(
-    header: ValueHeader, step: int, time: float, chunks: Sequence[tensor_pb2.TensorProto]
-) -> Value:
+def read_value(header: ValueHeader, step: int, time: float, chunks: Chunks) -> Value:
     dtype = dtype_name(chunks[0].dtype)
     shape = tuple([dim.size for dim in chunks[0].tensor_shape.dim])
     described = header.tensor, header.device, step, time, dtype, shape

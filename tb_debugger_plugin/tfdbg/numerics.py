@@ -13,7 +13,7 @@ from tensorboard.compat.proto import event_pb2
 
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.tfdbg.alerts import Alert, Alerts
-from tb_debugger_plugin.tfdbg.pills import MAX_BYTES, PillReader, PillWriter, node_of, pill_files
+from tb_debugger_plugin.tfdbg.pills import PillReader, PillWriter, node_of, pill_files
 
 RUN = "__debugger_data__"
 _ALERTS = "alerts.json"
@@ -34,10 +34,10 @@ class Numerics:
     The lock guards the alerts and the pills that are not on disk. It is never held for the disk.
     """
 
-    def __init__(self, logdir: Path | None, cap: int = MAX_BYTES) -> None:
+    def __init__(self, logdir: Path | None) -> None:
         self._logdir = logdir
         self._folder = logdir / RUN if logdir else None
-        self._writer = PillWriter(self._folder, cap) if self._folder else None
+        self._writer = PillWriter(self._folder) if self._folder else None
         self._reader = PillReader()
         self._lock = threading.Lock()
         self._unwritten: deque[event_pb2.Event] = deque(maxlen=_MAX_UNWRITTEN)

@@ -8,8 +8,7 @@ from tensorboard.compat.proto import graph_pb2, node_def_pb2
 
 from tb_debugger_plugin.messages.graph import Output, TensorId
 from tb_debugger_plugin.tensors.decode import numpy_dtype
-from tb_debugger_plugin.tfdbg.events import dtype_name
-from tb_debugger_plugin.wire.tfdbg_names import watched_tensor
+from tb_debugger_plugin.tfdbg.events import dtype_name, watched_tensor
 
 _DEBUG = "__dbg_"
 _COPY = "__copy_"

@@ -7,14 +7,13 @@ from tensorboard.compat.proto import tensor_pb2
 
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import Graph, Op, Output
-from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.decode import MAX_RANK, Array
 from tb_debugger_plugin.tensors.health import Health
 from tb_debugger_plugin.tfdbg.events import dtype_name
 
 SUMMARY = "DebugNumericSummary"
 # Positions in the vector. The tensor's dimensions follow its rank.
 _VARIANCE, DTYPE, DIMENSIONS = 11, 12, 14
-_MAX_RANK = 254
 
 
 def numbers_in(summary: tensor_pb2.TensorProto) -> list[float]:
@@ -26,7 +25,7 @@ def numbers_in(summary: tensor_pb2.TensorProto) -> list[float]:
 def _checked(array: Array | None) -> list[float]:
     if array is None or array.dtype != "float64" or array.ndim != 1:
         raise ValueError(f"a {SUMMARY} is a vector of float64")
-    if not DIMENSIONS <= array.size <= DIMENSIONS + _MAX_RANK:
+    if not DIMENSIONS <= array.size <= DIMENSIONS + MAX_RANK:
         raise ValueError(f"a {SUMMARY} has {DIMENSIONS} numbers and one for each dimension")
     numbers: list[float] = array.tolist()
     if not all(each.is_integer() for each in (*numbers[:8], *numbers[DTYPE:])):

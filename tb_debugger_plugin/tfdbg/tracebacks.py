@@ -5,7 +5,7 @@ from collections.abc import Container
 from tensorboard.compat.proto import tfprof_log_pb2
 
 from tb_debugger_plugin.diagnosis import heuristics
-from tb_debugger_plugin.messages.graph import Frame, SourceFile, Stack
+from tb_debugger_plugin.messages.graph import Frame, Stack
 
 
 def read_stacks(op_log: bytes) -> dict[str, Stack]:
@@ -25,10 +25,6 @@ def read_stacks(op_log: bytes) -> dict[str, Stack]:
             )
         stacks[entry.name] = known[identity]
     return stacks
-
-
-def line_of(file: SourceFile | None, frame: Frame) -> str:
-    return file.lines[frame.line - 1] if file and 0 < frame.line <= len(file.lines) else ""
 
 
 def original_name(node: str, made: Container[str]) -> str | None:

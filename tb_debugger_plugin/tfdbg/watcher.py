@@ -3,10 +3,13 @@
 import dataclasses
 import math
 from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tb_debugger_plugin.diagnosis.heuristics import forward_name
 from tb_debugger_plugin.diagnosis.nonfinite import harms, occurrences
+from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
+from tb_debugger_plugin.diagnosis.nonfinite.explain import HISTORY_STEPS, explain
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NUMBERS, kinds_in, worst
 from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Copy, Seen, Site
@@ -14,14 +17,16 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import Occurrence, Origin
 from tb_debugger_plugin.diagnosis.nonfinite.tensorflow_ops import function_of, index_map_of
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
 from tb_debugger_plugin.diagnosis.roles import Role
-from tb_debugger_plugin.messages.events import StepEnd, Value
-from tb_debugger_plugin.messages.graph import Op, Phase, TensorId
+from tb_debugger_plugin.messages.events import StepEnd, StepStart, Value
+from tb_debugger_plugin.messages.findings import Finding
+from tb_debugger_plugin.messages.graph import Frame, Graph, Op, Phase, SourceFile, Stack, TensorId
 from tb_debugger_plugin.tensors.health import Health
 from tb_debugger_plugin.tfdbg.roles import Roles
 
 # For the values of one step, and as much again for its non-finite ones. Mostly, the store has them.
 MAX_BYTES = 512 << 20
 _UNSEEN = Snapshot("", (), 0)
+_MAX_GRAPHS = 16
 
 
 class Watcher:
@@ -165,6 +170,49 @@ class Watcher:
                 self._finite_variables.add(variable)
             if "Apply" in getattr(self._roles.updates.get(variable), "type", ""):
                 self._variable_squares[variable] = squares
+
+
+class Diagnosis:
+    """What carries over from one step to the next. For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._roles: dict[Graph, Roles] = {}
+        self._watched_step = 0
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """A new process has started, which owes nothing to the faults of the last."""
+        self._finite_variables: set[str] = set()
+        self._alarm = Alarm()
+
+    def watch(self, graph: Graph, stacks: Mapping[str, Stack], step: int) -> Watcher:
+        if graph not in self._roles:
+            if len(self._roles) >= _MAX_GRAPHS:
+                self._roles.clear()
+            self._roles[graph] = Roles(graph, stacks)
+        if step > self._watched_step + 1:
+            # Anything may have happened to them in the steps that nobody watched.
+            self._finite_variables.clear()
+        self._watched_step = step
+        return Watcher(self._roles[graph], step, self._finite_variables)
+
+    def is_new(self, harm: Harm) -> bool:
+        """False if the harm is from a fault that has been seen already."""
+        # A variable's harm shows only in the step after the one that did it.
+        return self._alarm.trip(harm.trail.culprit.step) and self._alarm.is_new(harm)
+
+    def end_step(self, watcher: Watcher) -> None:
+        self._alarm.end_step(watcher.step, lambda: watcher.is_healthy)
+
+
+def finding_of(
+    harm: Harm, start: StepStart, ends: list[StepEnd], file_of: Callable[[str], SourceFile | None]
+) -> Finding:
+    def read_line(frame: Frame) -> str:
+        file = file_of(frame.file)
+        return file.lines[frame.line - 1] if file and 0 < frame.line <= len(file.lines) else ""
+
+    return explain(harm, StepEnd(start.step, start.time), ends[-HISTORY_STEPS:], read_line)
 
 
 def _size(snapshot: Snapshot) -> int:

@@ -1,4 +1,4 @@
-"""One connection of a probe: its reports go to the core, and the core's commands go back."""
+"""The `Debugger` service: a probe's reports go to the core, and the core's commands go back."""
 
 import contextlib
 import functools
@@ -15,12 +15,13 @@ from tb_debugger_plugin.core.debugger import Debugger, RefusedError
 from tb_debugger_plugin.core.feed import LiveFeed
 from tb_debugger_plugin.messages.events import ProgramStart
 from tb_debugger_plugin.messages.profiles import CollectGraphs
+from tb_debugger_plugin.server.admission import admit
 from tb_debugger_plugin.server.probe.pauses import Pauses
 from tb_debugger_plugin.server.probe.pieces import Pieces, Whole
 from tb_debugger_plugin.server.probe.waking import Waker
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.codec import decode, decode_shared
-from tb_debugger_plugin.wire.link import HEARTBEAT_SECONDS, Silence, pack_settings
+from tb_debugger_plugin.wire.link import HEARTBEAT_SECONDS, METHOD, SERVICE, Silence, pack_settings
 from tb_debugger_plugin.wire.profiles import pack_order, unpack_capture
 
 _logger = logging.getLogger(__name__)
@@ -30,8 +31,19 @@ _packing = threading.Lock()
 _pack_once = functools.lru_cache(maxsize=4)(pack_settings)
 
 
+def probe_service(debugger: Debugger, token: bytes) -> grpc.GenericRpcHandler:
+    def link(batches: Iterator[pb.Batch], context: grpc.ServicerContext) -> Iterator[pb.Command]:
+        admit(token, context)
+        return Stream(debugger, context).commands(batches)
+
+    handler = grpc.stream_stream_rpc_method_handler(
+        link, pb.Batch.FromString, pb.Command.SerializeToString
+    )
+    return grpc.method_handlers_generic_handler(SERVICE, {METHOD: handler})
+
+
 class Stream:
-    """gRPC's thread gives the commands, and a thread of our own reads the reports.
+    """One connection. gRPC's thread gives the commands, and one of our own reads the reports.
 
     The debugger's lock guards the opening and the closing.
     """

@@ -1,16 +1,26 @@
-"""Puts together graphs and tensors that came in pieces."""
+"""Puts together graphs and tensors that came in pieces, and refuses those that are too large."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from tensorboard.compat.proto import graph_pb2, tensor_pb2
+
 from tb_debugger_plugin.server.allowance import Allowance
+from tb_debugger_plugin.tensors.decode import checked_shape, numpy_dtype
+from tb_debugger_plugin.tfdbg.events import dtype_name
+from tb_debugger_plugin.tfdbg.partitions import Partition
+from tb_debugger_plugin.wire.counting import MAX_GRAPH_OPS, has_more_than
 
 MAX_ITEM_BYTES = 1 << 30
 MAX_PENDING_ITEMS = 1_024
 MAX_CHUNKS = 4_096
 
 Chunk = TypeVar("Chunk")
+_NODES = (graph_pb2.GraphDef.NODE_FIELD_NUMBER,)
+# What an array keeps for each string, before its bytes.
+_POINTER_BYTES = 8
 
 
 class ChunkError(ValueError):
@@ -69,6 +79,36 @@ class Assembler(Generic[Chunk]):
         self._allowance.give_back(item.size)
         chunks, item.chunks, item.size, item.is_dropped = item.chunks, [], 0, True
         return chunks
+
+
+class TooLargeError(ValueError):
+    """A tensor that may well be real, but whose elements are not taken."""
+
+    def __init__(self, dtype: str, shape: tuple[int, ...]) -> None:
+        super().__init__(f"{dtype}{list(shape)} is over the limit of {MAX_ITEM_BYTES >> 20:,} MB")
+        self.dtype, self.shape = dtype, shape
+
+
+def check_tensor(chunk: tensor_pb2.TensorProto) -> None:
+    """Every chunk declares the whole shape, so a tensor is refused before any of it is kept.
+
+    Raises ValueError.
+    """
+    shape = checked_shape([dim.size for dim in chunk.tensor_shape.dim])
+    dtype = dtype_name(chunk.dtype)
+    element = numpy_dtype(dtype)
+    if (
+        math.prod(shape) * (_POINTER_BYTES if element is None else element.itemsize)
+        > MAX_ITEM_BYTES
+    ):
+        raise TooLargeError(dtype, shape)
+
+
+def check_graph(serialized: bytes, others: Iterable[Partition]) -> None:
+    """`others` are the graphs of the step's other devices. Raises ValueError."""
+    room = max(MAX_GRAPH_OPS - sum(len(each.nodes) for each in others), 0)
+    if has_more_than(room, serialized, _NODES):
+        raise ValueError(f"it is over the limit of {MAX_GRAPH_OPS:,} nodes")
 
 
 def _fault(item: _Item[Chunk], index: int, count: int, size: int) -> str | None:

@@ -7,15 +7,18 @@ import threading
 from tb_debugger_plugin.control.coverage import Unmatched
 from tb_debugger_plugin.control.settings import Run, Settings, ToStep
 from tb_debugger_plugin.core.debugger import Debugger, RefusedError
+from tb_debugger_plugin.core.findings import finding_id
 from tb_debugger_plugin.core.program import Capability, Program
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
+from tb_debugger_plugin.messages.events import StepStart
 from tb_debugger_plugin.messages.graph import StepKey
 from tb_debugger_plugin.messages.log import MAX_TEXT_LENGTH
 from tb_debugger_plugin.server.allowance import Allowance
 from tb_debugger_plugin.server.tfdbg.disk import Disk
 from tb_debugger_plugin.server.tfdbg.dumper import Dumper
-from tb_debugger_plugin.server.tfdbg.findings import LiveDiagnosis
 from tb_debugger_plugin.server.tfdbg.gates import GateTables
 from tb_debugger_plugin.tfdbg.numerics import Numerics
+from tb_debugger_plugin.tfdbg.watcher import Diagnosis, Watcher, finding_of
 
 _CAN = (Capability.CONTROL, Capability.DIAGNOSE)
 _NAMES = "tfdbg", "TensorFlow session", "tensorflow"
@@ -37,12 +40,12 @@ class StockClient:
         if dumper:
             dumper.on_loss = lambda text: debugger.set_notice(self.program, "dump", text)
         self.gates = GateTables(opens_summaries=not self.pauses)
-        self.diagnosis = LiveDiagnosis(debugger)
         self.allowance = Allowance()
         self.steps = itertools.count()
         # Cleared while the server winds down, to keep clients from starting another stream.
         self.may_leave = threading.Event()
         self.may_leave.set()
+        self._diagnosis = Diagnosis()
         self._unmatched = Unmatched()
         self._sent_keys: set[StepKey] = set()
         self._logged = False
@@ -80,7 +83,7 @@ class StockClient:
             if key in self._sent_keys:
                 self._sent_keys.clear()
                 self.debugger.note_restart(self.program)
-                self.diagnosis.start_afresh()
+                self._diagnosis.start_afresh()
             self._sent_keys = {key} | self._sent_keys & self.program.graphs.by_key.keys()
 
     def newly_unmatched(self) -> bool:
@@ -94,3 +97,26 @@ class StockClient:
             _logger.warning("The debugger dropped %s", what, exc_info=error)
         notice = f"Dropped {what[:MAX_TEXT_LENGTH]}: {str(error)[:MAX_TEXT_LENGTH]}."
         self.debugger.set_notice(self.program, "dropped", notice)
+
+    # Stop on NaN. Call these with the debugger's lock held.
+
+    def watch(self, program: Program, start: StepStart) -> Watcher | None:
+        """None without the step's graph."""
+        graph = program.graphs.by_key.get(start.key)
+        return self._diagnosis.watch(graph, program.sources.stacks, start.step) if graph else None
+
+    def add_harm(self, program: Program, harm: Harm, start: StepStart) -> str | None:
+        """The id of the finding, unless the harm is from a fault that has one already."""
+        if not self._diagnosis.is_new(harm):
+            return None
+        steps = [each for each in program.steps.all() if each.step >= program.first_step]
+        finding = finding_of(harm, start, steps, program.sources.file)
+        self.debugger.add_finding(program, finding)
+        return finding_id(finding)
+
+    def end_watch(self, program: Program, watcher: Watcher, start: StepStart) -> None:
+        if harm := watcher.take_put_off():
+            self.add_harm(program, harm, start)
+        if end := watcher.end(start.time):
+            program.steps.add(end)
+        self._diagnosis.end_step(watcher)

@@ -8,14 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tb_debugger_plugin.recording.folder import NoRoomError
 from tb_debugger_plugin.tfdbg.dumps import layout
 
 # What a folder takes on disk, and the unit that files take it in.
 _BLOCK = 4 << 10
-
-
-class NoRoomError(Exception):
-    """It would not fit even if every step that has ended were deleted."""
 
 
 @dataclass(eq=False)

@@ -5,23 +5,23 @@ import hashlib
 import json
 import logging
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tensorboard.compat.proto import event_pb2, tensor_pb2
+from tensorboard.compat.proto import event_pb2
 
 from tb_debugger_plugin.core.sources import Sources
 from tb_debugger_plugin.messages.events import StepStart
 from tb_debugger_plugin.messages.graph import StepKey
+from tb_debugger_plugin.recording.folder import NoRoomError
 from tb_debugger_plugin.server.tfdbg.disk import Disk
-from tb_debugger_plugin.server.tfdbg.dump_dir import DumpDir, NoRoomError, StepFolder
+from tb_debugger_plugin.server.tfdbg.dump_dir import DumpDir, StepFolder
 from tb_debugger_plugin.tfdbg.dumps import layout
 from tb_debugger_plugin.tfdbg.dumps.source import encode_source
-from tb_debugger_plugin.tfdbg.events import ValueHeader
+from tb_debugger_plugin.tfdbg.events import Chunks, ValueHeader, debug_op_of
 from tb_debugger_plugin.tfdbg.partitions import with_names
-from tb_debugger_plugin.wire.tfdbg_names import debug_op_of
 
 _MAX_GRAPH_BYTES = 256 << 20
 _MAX_TIME = 10**18
@@ -66,13 +66,7 @@ class Dumper:
         # It is sent once, and all later steps need it.
         self._disk.give(job, size, is_vital=True)
 
-    def add_value(
-        self,
-        step: DumpedStep,
-        header: ValueHeader,
-        time: float,
-        chunks: Sequence[tensor_pb2.TensorProto],
-    ) -> None:
+    def add_value(self, step: DumpedStep, header: ValueHeader, time: float, chunks: Chunks) -> None:
         size = sum(chunk.ByteSize() for chunk in chunks)
         job = functools.partial(self._write_value, step, header, time, chunks)
         is_taken = self._disk.give(job, size)
@@ -101,11 +95,7 @@ class Dumper:
         return sum(len(graph) for graphs in self._graphs.values() for graph in graphs.values())
 
     def _write_value(
-        self,
-        step: DumpedStep,
-        header: ValueHeader,
-        time: float,
-        chunks: Sequence[tensor_pb2.TensorProto],
+        self, step: DumpedStep, header: ValueHeader, time: float, chunks: Chunks
     ) -> None:
         with self._attempt(values=1):
             node, slot = layout.safe_node(header.tensor.op), header.tensor.slot

@@ -15,9 +15,9 @@ from tb_debugger_plugin.control.settings import ToOp
 from tb_debugger_plugin.core.debugger import MAX_GATES
 from tb_debugger_plugin.core.program import Program
 from tb_debugger_plugin.messages.graph import TensorId
+from tb_debugger_plugin.tfdbg.events import debug_op_of
 from tb_debugger_plugin.tfdbg.partitions import Partition
 from tb_debugger_plugin.tfdbg.summaries import SUMMARY
-from tb_debugger_plugin.wire.tfdbg_names import debug_op_of
 from tb_debugger_plugin.wire.tfdbg_pb2 import EventReply
 
 _MAX_REMEMBERED = 2 * MAX_GATES

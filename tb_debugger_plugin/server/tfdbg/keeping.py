@@ -1,16 +1,15 @@
 """Hands what one stream brings to the dump and to the pills, where flags have asked for them."""
 
 import time
-from collections.abc import Sequence
 
-from tensorboard.compat.proto import event_pb2, tensor_pb2
+from tensorboard.compat.proto import event_pb2
 
 from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import StepStart, Value
 from tb_debugger_plugin.messages.graph import StepKey
 from tb_debugger_plugin.server.tfdbg.client import StockClient
 from tb_debugger_plugin.server.tfdbg.dumper import DumpedStep
-from tb_debugger_plugin.tfdbg.events import ValueHeader
+from tb_debugger_plugin.tfdbg.events import Chunks, ValueHeader
 from tb_debugger_plugin.tfdbg.summaries import SUMMARY, summarized
 
 # Pills are saved at the end of each step, and this often within a long one.
@@ -42,9 +41,7 @@ class Keeper:
             self._dumped = DumpedStep(start, metadata, run_index, self._client.program.sources)
             self._dump_graphs(are_all=True)
 
-    def on_value(
-        self, header: ValueHeader, event: event_pb2.Event, chunks: Sequence[tensor_pb2.TensorProto]
-    ) -> None:
+    def on_value(self, header: ValueHeader, event: event_pb2.Event, chunks: Chunks) -> None:
         if dumper := self._client.dumper:
             step = self._dumped or self._begin_unannounced(event.wall_time)
             dumper.add_value(step, header, event.wall_time, chunks)

@@ -16,11 +16,15 @@ from tb_debugger_plugin.control.decide import AtOutput, AtStep, Reason, Stop, de
 from tb_debugger_plugin.core.program import Pause, Status
 from tb_debugger_plugin.messages.events import Content, StepStart, Value
 from tb_debugger_plugin.messages.graph import StepKey, TensorId
-from tb_debugger_plugin.server.tfdbg.chunks import Assembler
+from tb_debugger_plugin.server.tfdbg.chunks import (
+    Assembler,
+    TooLargeError,
+    check_graph,
+    check_tensor,
+)
 from tb_debugger_plugin.server.tfdbg.client import StockClient
 from tb_debugger_plugin.server.tfdbg.gates import Table, encode_reply
 from tb_debugger_plugin.server.tfdbg.keeping import Keeper
-from tb_debugger_plugin.server.tfdbg.limits import TooLargeError, check_graph, check_tensor
 from tb_debugger_plugin.tfdbg import events
 from tb_debugger_plugin.tfdbg.graphs import join_partitions
 from tb_debugger_plugin.tfdbg.partitions import Partition, read_partition
@@ -200,11 +204,7 @@ class Stream:
             return None
 
     def _on_value(
-        self,
-        header: events.ValueHeader,
-        event: event_pb2.Event,
-        chunks: _Arrived,
-        can_pause: bool,
+        self, header: events.ValueHeader, event: event_pb2.Event, chunks: _Arrived, can_pause: bool
     ) -> bool:
         """Store the value, and wait out any pause on it. Returns whether there was one."""
         if chunks is None:
@@ -237,12 +237,12 @@ class Stream:
 
     def _diagnose(self, value: Value) -> str | None:
         """The id of the finding, if this value shows new harm."""
-        diagnosis, program, start = self._client.diagnosis, self._program, self._start
+        client, program, start = self._client, self._program, self._start
         if start is None:
             return None
         if self._watcher is None:
             with self._debugger.lock:
-                self._watcher = diagnosis.watch(program, start)
+                self._watcher = client.watch(program, start)
             # Turned on at a pause within the step, it catches up with what was sent before.
             sent = self._debugger.values.all_latest(program.id) if self._watcher else []
             values = sorted((v for v in sent if v.step == start.step), key=lambda v: v.time)
@@ -251,14 +251,14 @@ class Stream:
         harms = [self._watcher.see(each) for each in (*values, value)] if self._watcher else []
         harm = next(filter(None, harms), None)
         with self._debugger.lock:
-            return diagnosis.report(program, harm, start) if harm else None
+            return client.add_harm(program, harm, start) if harm else None
 
     def _end_step(self) -> None:
         watcher, self._watcher = self._watcher, None
         if watcher and self._start:
             try:
                 with self._debugger.lock:
-                    self._client.diagnosis.end_step(self._program, watcher, self._start)
+                    self._client.end_watch(self._program, watcher, self._start)
             except Exception as error:
                 self._client.report("the diagnosis of a step", error)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tb_debugger_plugin.messages.graph import Frame, SourceFile, Stack
-from tb_debugger_plugin.tfdbg.tracebacks import line_of
 
 _MAX_BYTES = 256 << 20
 
@@ -15,9 +14,6 @@ class Source(NamedTuple):
     # By op name, in the order that the ops were made.
     stacks: Mapping[str, Stack]
     files: Mapping[str, SourceFile]
-
-    def line(self, frame: Frame) -> str:
-        return line_of(self.files.get(frame.file), frame)
 
 
 def encode_source(stacks: Mapping[str, Stack], files: Iterable[SourceFile]) -> bytes:

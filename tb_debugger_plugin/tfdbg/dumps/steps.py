@@ -8,13 +8,12 @@ from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.messages.events import StepEnd, StepStart, Value
 from tb_debugger_plugin.messages.graph import Graph, Op, Output, StepKey
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.tfdbg.diagnosis import Diagnosis, finding_of
 from tb_debugger_plugin.tfdbg.dumps.source import Source
 from tb_debugger_plugin.tfdbg.events import Metadata
 from tb_debugger_plugin.tfdbg.graphs import join_partitions
 from tb_debugger_plugin.tfdbg.partitions import Partition
 from tb_debugger_plugin.tfdbg.summaries import with_summarized_outputs
-from tb_debugger_plugin.tfdbg.watcher import Watcher
+from tb_debugger_plugin.tfdbg.watcher import Diagnosis, Watcher, finding_of
 
 _MAX_GRAPHS = 100
 
@@ -43,8 +42,8 @@ class DumpSteps:
     def add_partition(self, partition: Partition) -> None:
         self._partitions[partition.device] = partition
 
-    def begin(self, step: int | None, metadata: Metadata | None, time: float) -> Iterator[Message]:
-        """With no number, it is the step after the last. With no metadata, one of that kind."""
+    def begin(self, step: int, metadata: Metadata | None, time: float) -> Iterator[Message]:
+        """It follows the last step, whatever its number. With no metadata, it is of that kind."""
         yield from self.end()
         last = self.current
         if metadata and metadata.run_index < self._run_index and not metadata.earlier_runs:
@@ -55,7 +54,7 @@ class DumpSteps:
         else:
             key = last.key if last and not self._partitions else StepKey()
         following = last.step + 1 if last else 0
-        self.current = StepStart(max(step or 0, following), key, time)
+        self.current = StepStart(max(step, following), key, time)
         self._watcher, self._is_open = None, True
         yield from self._join(key, None)
         yield self.current
@@ -99,7 +98,7 @@ class DumpSteps:
 
     def _report(self, harm: Harm | None) -> Iterator[Message]:
         if harm and self.current and self._diagnosis.is_new(harm):
-            yield finding_of(harm, self.current, list(self._history), self._source.line)
+            yield finding_of(harm, self.current, list(self._history), self._source.files.get)
 
     def _join(self, key: StepKey, earlier: Graph | None) -> Iterator[Message]:
         if not self._partitions:

@@ -8,10 +8,10 @@ from werkzeug import Request
 from tb_debugger_plugin.control.settings import Gate
 from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.messages.graph import MAX_SLOT
+from tb_debugger_plugin.tfdbg.events import debug_op_of, watched_tensor
 from tb_debugger_plugin.web.arguments import Arguments
 from tb_debugger_plugin.web.classic.graphs import devices_of, graph_of
 from tb_debugger_plugin.web.http import Backend, HttpError, Json, refuse_other_sites
-from tb_debugger_plugin.wire.tfdbg_names import debug_op_of, watched_tensor
 
 _STATES = {"disable": Gate.OFF, "watch": Gate.WATCH, "break": Gate.BREAK}
 

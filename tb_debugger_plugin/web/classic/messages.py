@@ -12,12 +12,12 @@ from tb_debugger_plugin.core.journal import DroppedError, Entry
 from tb_debugger_plugin.messages.events import Content, StepStart, Value
 from tb_debugger_plugin.messages.graph import Graph
 from tb_debugger_plugin.tensors.decode import listed_size
+from tb_debugger_plugin.tfdbg.events import debug_op_of
 from tb_debugger_plugin.web.arguments import Arguments
 from tb_debugger_plugin.web.classic.graphs import newest_first
 from tb_debugger_plugin.web.classic.values import to_lists
 from tb_debugger_plugin.web.http import Backend, HttpError, Json, refuse_other_sites
 from tb_debugger_plugin.web.page.ops.outline import enclosing
-from tb_debugger_plugin.wire.tfdbg_names import debug_op_of
 
 _INLINE_BELOW = 5
 _UNREADABLE = {Content.UNINITIALIZED: "Uninitialized", Content.UNSUPPORTED: "Unsupported"}

@@ -18,10 +18,10 @@ from tb_debugger_plugin.tensors.decode import Array, listed_size, to_native
 from tb_debugger_plugin.tensors.health import Health, health_of
 from tb_debugger_plugin.tensors.images import to_png
 from tb_debugger_plugin.tensors.slices import Index, apply_slices, parse_slices
+from tb_debugger_plugin.tfdbg.events import parse_watch_key
 from tb_debugger_plugin.web.arguments import Arguments
 from tb_debugger_plugin.web.classic.graphs import newest_first
 from tb_debugger_plugin.web.http import Backend, HttpError, Json
-from tb_debugger_plugin.wire.tfdbg_names import parse_watch_key
 
 # As Python objects and then JSON, each element takes about a hundred bytes.
 MAX_ELEMENTS = 16_000_000
