@@ -6,8 +6,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from tb_debugger_plugin.cli import demo, profile, report, run, saved_model
-from tb_debugger_plugin.cli.errors import CommandError
-from tb_debugger_plugin.cli.output import say
+from tb_debugger_plugin.cli.output import CommandError, say
 
 # Every call imports all of these, so they put off heavy imports until `run`.
 _SUBCOMMANDS = {

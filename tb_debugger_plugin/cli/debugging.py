@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, get_args
 
 from tb_debugger_plugin.cli import interpreter
-from tb_debugger_plugin.cli.errors import CommandError
-from tb_debugger_plugin.cli.output import say
+from tb_debugger_plugin.cli.output import CommandError, say
 from tb_debugger_plugin.probes.support.job import launched
 from tb_debugger_plugin.probes.support.options import (
     DEFAULT_LOGDIR,
@@ -91,7 +90,7 @@ def serve(stack: ExitStack, options: Options) -> tuple["Address", Options]:
         if (group := launched()) and os.name == "posix":
             from tb_debugger_plugin.cli.shared_board import shared_board
 
-            board = stack.enter_context(shared_board(options.logdir, group, say))
+            board = stack.enter_context(shared_board(options.logdir, group))
         else:
             say("starting TensorBoard…")
             board = stack.enter_context(tensorboard(options.logdir))

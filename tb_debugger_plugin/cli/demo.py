@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError
 
 if TYPE_CHECKING:
     from tb_debugger_plugin.cli.serving import TensorBoard

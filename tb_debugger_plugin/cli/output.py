@@ -1,8 +1,16 @@
-"""What a command prints."""
+"""What a command prints, and the failures that it expects."""
 
 import os
 import sys
 from typing import TextIO
+
+
+class CommandError(Exception):
+    """Something that the user can put right. It is shown as one line, with no traceback."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def tell(text: str) -> None:

@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 
 from tb_debugger_plugin.cli import debugging, interpreter
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError
 from tb_debugger_plugin.probes.support.job import launched
 from tb_debugger_plugin.probes.support.options import FINDING_EXIT_STATUS
 

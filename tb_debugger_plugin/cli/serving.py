@@ -4,13 +4,13 @@ import json
 import re
 import time
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tb_debugger_plugin.cli.children import Child, child
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError
 
 # TensorBoard imports TensorFlow where it is installed, which can take a minute from a cold disk.
 _START_SECONDS = 180
@@ -34,9 +34,9 @@ class TensorBoard(Address):
 
 
 @contextmanager
-def tensorboard(logdir: Path, port: int = 0, flags: Sequence[str] = ()) -> Iterator[TensorBoard]:
+def tensorboard(logdir: Path, port: int = 0) -> Iterator[TensorBoard]:
     """Serve `logdir` until the block ends. The side port, and `port` if it is 0, are free ones."""
-    with child(*board_arguments(logdir, port), *flags) as server:
+    with child(*board_arguments(logdir, port)) as server:
         yield await_board(server)
 
 

@@ -10,20 +10,20 @@ import json
 import os
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tb_debugger_plugin.cli.children import start_child
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError, say
 from tb_debugger_plugin.cli.serving import Address, await_board, board_arguments
 from tb_debugger_plugin.probes.support.job import Group, launch_folder
 
 
 @contextmanager
-def shared_board(logdir: Path, group: Group, say: Callable[[str], None]) -> Iterator[Address]:
+def shared_board(logdir: Path, group: Group) -> Iterator[Address]:
     try:
-        board, lifeline = _join(logdir, _meeting_place(group), say)
+        board, lifeline = _join(logdir, _meeting_place(group))
     except OSError as error:
         raise CommandError(f"the ranks cannot share a TensorBoard: {error}") from error
     with open(lifeline, "wb", buffering=0) as held:  # noqa: PTH123
@@ -40,7 +40,7 @@ def _meeting_place(group: Group) -> Path:
     return folder
 
 
-def _join(logdir: Path, folder: Path, say: Callable[[str], None]) -> tuple[Address, int]:
+def _join(logdir: Path, folder: Path) -> tuple[Address, int]:
     pipe = folder / "lifeline"
     with (folder / "address").open("a+") as address:
         fcntl.flock(address, fcntl.LOCK_EX)

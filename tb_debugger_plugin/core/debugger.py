@@ -12,7 +12,6 @@ from tb_debugger_plugin.core.jobs import JobState, job_for
 from tb_debugger_plugin.core.journal import Journal
 from tb_debugger_plugin.core.program import Capability, Pause, Program, Status
 from tb_debugger_plugin.core.values import ValueStore
-from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import Job, ProgramEnd, StepStart, Value
 from tb_debugger_plugin.messages.findings import NON_FINITE, Finding
 from tb_debugger_plugin.messages.graph import Graph, SourceFile, TensorId
@@ -69,7 +68,7 @@ class Debugger:
                 settings = Settings(0, self.gates, self.conditions, goal)
                 program = Program(program_id, name, framework, frozenset(can), settings)
                 self.programs = {**self.programs, program_id: program}
-                self._changed()
+                self.announce()
             return self.programs[program_id]
 
     def add_rank(self, program: Program, job: Job) -> None:
@@ -97,7 +96,7 @@ class Debugger:
                 self.jobs = {key: each for key, each in self.jobs.items() if each.ranks}
             for name in program.findings.by_id:
                 self._finding_sizes.pop((program_id, name), None)
-            self._changed()
+            self.announce()
 
     def end_program(self, program: Program, end: ProgramEnd) -> None:
         with self.lock:
@@ -105,17 +104,17 @@ class Debugger:
                 program.end = end
                 if program.ended is Status.LOST:
                     program.ended = Status.FINISHED
-                self._changed()
+                self.announce()
 
     def connect(self, program: Program) -> None:
         with self.lock:
             resumed = program.status is not Status.RUNNING
             if not program.log.total:
-                _observe(program, "connected", "Connected")
+                program.observe("connected", "Connected")
             program.connections += 1
             program.ended = None
             if resumed:
-                self._changed()
+                self.announce()
 
     def disconnect(self, program: Program, ended: Status | None) -> None:
         with self.lock:
@@ -128,30 +127,30 @@ class Debugger:
             if ended:
                 program.ended = ended
                 if ended is Status.LOST:
-                    _log(program, "lost", "The connection was lost", Level.WARNING)
-                self._changed()
+                    program.write_event("lost", "The connection was lost", Level.WARNING)
+                self.announce()
 
     def note_restart(self, program: Program) -> None:
         """A new process has taken the program over. What the last one showed is no longer so."""
         with self.lock:
             program.first_step = (program.step or 0) + 1
             self.values.forget_latest(program.id)
-            _observe(program, "connected", "A new process connected")
-            self._changed()
+            program.observe("connected", "A new process connected")
+            self.announce()
 
     def set_notice(self, program: Program, topic: str, text: str | None) -> None:
         with self.lock:
             if program.notices.get(topic) != text:
                 others = {key: old for key, old in program.notices.items() if key != topic}
                 program.notices = others if text is None else {**others, topic: text}
-                self._changed()
+                self.announce()
 
     def add_graph(self, program: Program, graph: Graph) -> None:
         with self.lock:
             if graph.key not in program.graphs.by_key:
-                _observe(program, "compiled", f"Sent the graph of {graph.key.label}")
+                program.observe("compiled", f"Sent the graph of {graph.key.label}")
             program.graphs = program.graphs.including(graph)
-            self._changed()
+            self.announce()
 
     def add_source(self, program: Program, file: SourceFile) -> None:
         if program.sources.file(file.path) != file:
@@ -167,14 +166,14 @@ class Debugger:
             earlier, program.findings = program.findings, program.findings.including(finding)
             for dropped in earlier.by_id.keys() - program.findings.by_id.keys():
                 sizes.pop((program.id, dropped), None)
-            _observe(program, "finding", finding.headline, Level.ERROR)
+            program.observe("finding", finding.headline, Level.ERROR)
             sizes[program.id, name] = elements_size(finding)
             while len(sizes) > 1 and sum(sizes.values()) > MAX_FINDING_BYTES:
                 owner, oldest = next(iter(sizes))
                 del sizes[owner, oldest]
                 holder = self.programs[owner]
                 holder.findings = holder.findings.without_elements(oldest)
-            self._changed()
+            self.announce()
 
     def add_event(self, program: Program, event: Event) -> None:
         # Pages look again by themselves at a program that may be running.
@@ -206,10 +205,10 @@ class Debugger:
             else:
                 program.pauses += (pause,)
                 op = pause.value.tensor.op if pause.value else None
-                _observe(program, "paused", pause_text(pause.stop.detail, op))
+                program.observe("paused", pause_text(pause.stop.detail, op))
                 if (job := self.job_of(program)) and job.note_pause(program, pause):
                     self._publish_job(job)
-                self._changed()
+                self.announce()
 
     def drop(self, program: Program, pause: Pause) -> None:
         """Forget a pause whose program has gone."""
@@ -219,7 +218,8 @@ class Debugger:
     def announce(self) -> None:
         """Make pages look again."""
         with self.lock:
-            self._changed()
+            self.version += 1
+            self.lock.notify_all()
 
     # What users command
 
@@ -309,8 +309,7 @@ class Debugger:
             self.closing = True
             for program in self.programs.values():
                 self._release(program, lambda _: True)
-                for listener in program.listeners:
-                    listener()
+                program.notify()
 
     # What pages read
 
@@ -334,7 +333,7 @@ class Debugger:
         return (job or program).started, began_here, program.started
 
     def _publish(self, programs: Iterable[Program], goal: Goal | None = None) -> None:
-        self._changed()
+        self.announce()
         for program in programs:
             program.settings = dataclasses.replace(
                 program.settings,
@@ -343,16 +342,14 @@ class Debugger:
                 conditions=self.conditions,
                 goal=goal or program.settings.goal,
             )
-            for listener in program.listeners:
-                listener()
+            program.notify()
 
     def _publish_job(self, job: JobState) -> None:
-        self._changed()
+        self.announce()
         settings = job.make_settings(self.version, self.gates, self.conditions)
         for program in job.ranks.values():
             program.settings = settings
-            for listener in program.listeners:
-                listener()
+            program.notify()
 
     def _publish_all(self) -> None:
         self._publish(each for each in self.programs.values() if each.job is None)
@@ -367,17 +364,4 @@ class Debugger:
                 pause.release()
             if (job := self.job_of(program)) and job.note_release(program):
                 self._publish_job(job)
-            self._changed()
-
-    def _changed(self) -> None:
-        self.version += 1
-        self.lock.notify_all()
-
-
-def _observe(program: Program, kind: str, text: str, level: Level = Level.INFO) -> None:
-    if not program.logs_itself:
-        _log(program, kind, text, level)
-
-
-def _log(program: Program, kind: str, text: str, level: Level) -> None:
-    program.log.write(now(), level, kind, text, program.step, numbered=False)
+            self.announce()

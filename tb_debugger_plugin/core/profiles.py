@@ -95,8 +95,7 @@ def _require_probe(program: Program, what: str) -> None:
 
 def _send(debugger: Debugger, program: Program, order: Order) -> None:
     program.orders = (*(each for each in program.orders if type(each) is not type(order)), order)
-    for listener in program.listeners:
-        listener()
+    program.notify()
     debugger.announce()
 
 

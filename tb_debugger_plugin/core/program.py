@@ -16,7 +16,7 @@ from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import ProgramEnd, StepStart, Value
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Graph
-from tb_debugger_plugin.messages.log import EventLog
+from tb_debugger_plugin.messages.log import EventLog, Level
 from tb_debugger_plugin.messages.profiles import Capture, Order
 
 _IDLE_AFTER_SECONDS = 2.0
@@ -132,3 +132,15 @@ class Program:
         if self.current:
             return graphs.get(self.current.key)
         return list(graphs.values())[-1] if graphs else None
+
+    def notify(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    def observe(self, kind: str, text: str, level: Level = Level.INFO) -> None:
+        """Log what the server saw, unless the program tells it better."""
+        if not self.logs_itself:
+            self.write_event(kind, text, level)
+
+    def write_event(self, kind: str, text: str, level: Level) -> None:
+        self.log.write(now(), level, kind, text, self.step, numbered=False)

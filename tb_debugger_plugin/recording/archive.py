@@ -2,8 +2,8 @@
 
 import dataclasses
 import errno
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from tb_debugger_plugin.recording.folder import Folder, NoRoomError
 from tb_debugger_plugin.recording.framing import Kind, frame
 from tb_debugger_plugin.recording.history import pack_rows
 from tb_debugger_plugin.recording.layout import Stream
-from tb_debugger_plugin.recording.structure import Structure, key_of
 from tb_debugger_plugin.sizes import MIN_DISK
 from tb_debugger_plugin.tensors.decode import memory_size
 from tb_debugger_plugin.wire.codec import encode
@@ -30,6 +29,8 @@ _STEPS_PER_RECORD = 64
 _EVENTS_PER_FILE = CAPACITY // 2
 _MAX_ERROR_LENGTH = 500
 _FULL = (errno.ENOSPC, errno.EDQUOT)
+# Stale versions below this size are not worth a new file.
+_TOLERATED = 256 << 10
 
 
 class Archive:
@@ -46,7 +47,7 @@ class Archive:
         self._file_size = min(cap // 32, _MAX_FILE_BYTES)
         self._on_error = on_error
         self._folder = Folder(path, cap, head=frame(Kind.PROGRAM, encode(start)))
-        self._structure = Structure(self._folder, budget=cap // 6, slack=cap // 16)
+        self._structure = _Structure(self._folder, budget=cap // 6, slack=cap // 16)
         self._position: StepStart | None = None
         self._newest_graph: StepKey | None = None
         # What the newest file of steps says.
@@ -100,7 +101,7 @@ class Archive:
             if isinstance(each, StepStart):
                 self._position = each
             elif isinstance(each, Graph | SourceFile):
-                latest[key_of(each)] = each
+                latest[_key_of(each)] = each
                 if isinstance(each, Graph):
                     self._newest_graph = each.key
             elif isinstance(each, Finding):
@@ -178,6 +179,74 @@ class Archive:
     def _is_full(self, stream: Stream) -> bool:
         size = self._folder.newest_size(stream)
         return not size or size >= self._file_size
+
+
+class _Structure:
+    """Keeps the latest version of each graph and source file on disk, within a budget.
+
+    Versions are appended. Once stale ones pile up, the rest move to a new file.
+    """
+
+    def __init__(self, folder: Folder, budget: int, slack: int) -> None:
+        self._folder = folder
+        self._budget = budget
+        self._slack = slack
+        # By a graph's key or a source's path, oldest first.
+        self._records: OrderedDict[StepKey | str, bytes] = OrderedDict()
+        self._size = 0
+        self._unwritten: dict[StepKey | str, bytes] = {}
+        self._pinned: set[StepKey | str] = set()
+
+    def add(self, message: Graph | SourceFile) -> None:
+        key = _key_of(message)
+        record = frame(Kind.MESSAGE, encode(message))
+        if self._records.get(key) == record:
+            return
+        excess = self._size - len(self._records.get(key, b"")) + len(record) - self._budget
+        doomed = []
+        for old, kept in self._records.items():
+            if excess <= 0:
+                break
+            if old != key and old not in self._pinned:
+                doomed.append(old)
+                excess -= len(kept)
+        if excess > 0:
+            self._count_dropped(key)
+            return
+        for old in doomed:
+            self._remove(old)
+            self._count_dropped(old)
+        self._remove(key)
+        self._records[key] = self._unwritten[key] = record
+        self._size += len(record)
+
+    def pin(self, keys: Iterable[StepKey | str]) -> None:
+        """These may be replaced by a later version, but never make way for others."""
+        self._pinned.update(keys)
+
+    def write(self) -> None:
+        """What fails to be written is tried again by the next call."""
+        on_disk = self._folder.size(Stream.GRAPHS)
+        if not self._records or (on_disk and not self._unwritten):
+            return
+        stale = on_disk + sum(map(len, self._unwritten.values())) - self._size
+        if on_disk and stale <= min(self._slack, max(self._size, _TOLERATED)):
+            self._folder.append(Stream.GRAPHS, b"".join(self._unwritten.values()))
+        else:
+            self._folder.append(Stream.GRAPHS, b"".join(self._records.values()), fresh=True)
+            self._folder.keep_newest(Stream.GRAPHS)
+        self._unwritten.clear()
+
+    def _remove(self, key: StepKey | str) -> None:
+        self._unwritten.pop(key, None)
+        self._size -= len(self._records.pop(key, b""))
+
+    def _count_dropped(self, key: StepKey | str) -> None:
+        self._folder.dropped[Lost.SOURCES if isinstance(key, str) else Lost.GRAPHS] += 1
+
+
+def _key_of(message: Graph | SourceFile) -> StepKey | str:
+    return message.key if isinstance(message, Graph) else message.path
 
 
 def array_size(value: Value) -> int:

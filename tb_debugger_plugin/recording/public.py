@@ -11,8 +11,7 @@ from tb_debugger_plugin.messages.findings import Finding, Sighting
 from tb_debugger_plugin.messages.graph import INPUT
 from tb_debugger_plugin.messages.log import Event
 from tb_debugger_plugin.recording.history import History
-from tb_debugger_plugin.recording.jobs import Launch, launches
-from tb_debugger_plugin.recording.summary import Summary, summarize
+from tb_debugger_plugin.recording.summary import Launch, Summary, launches, summarize
 from tb_debugger_plugin.tensors.decode import Array
 
 

@@ -1,10 +1,13 @@
-"""What each recording or dump in a logdir comes to, as it stands now."""
+"""What each recording or dump in a logdir comes to, as it stands now, and which are one job."""
 
+import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tb_debugger_plugin.diagnosis.launches import may_join
+from tb_debugger_plugin.diagnosis.ranks import Faults, Report
 from tb_debugger_plugin.messages.events import ProgramEnd, ProgramStart, StepEnd
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.log import Event, EventLog, Excerpt
@@ -45,6 +48,40 @@ def summarize(logdir: Path) -> list[Summary]:
     if found.dump_roots:
         summaries += _summarize_dumps(found.dump_roots)
     return sorted(summaries, key=lambda each: (each.start.time, each.start.rank))
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One program, or the recorded ranks of one job, lowest first."""
+
+    programs: Sequence[Summary]
+
+    @functools.cached_property
+    def faults(self) -> Faults:
+        return Faults(Report(p.start.rank, each) for p in self.programs for each in p.findings)
+
+    def origin(self, summary: Summary, finding: Finding) -> Report | None:
+        return self.faults.origin(Report(summary.start.rank, finding))
+
+
+def launches(summaries: Iterable[Summary]) -> list[Launch]:
+    """`summaries` are in the order that they started, and so is the result."""
+    groups: list[dict[int, Summary]] = []
+    latest: dict[object, dict[int, Summary]] = {}
+    for summary in summaries:
+        start = summary.start
+        key = (start.job.id, start.framework) if start.job else object()
+        if key not in latest or not _has_room(latest[key], summary):
+            latest[key] = {}
+            groups.append(latest[key])
+        latest[key][start.rank] = summary
+    return [Launch([group[rank] for rank in sorted(group)]) for group in groups]
+
+
+def _has_room(ranks: dict[int, Summary], summary: Summary) -> bool:
+    launched = next(iter(ranks.values())).start.time
+    ends = (each.end.time if each.end else None for each in ranks.values())
+    return summary.start.rank not in ranks and may_join(summary.start.time, launched, ends)
 
 
 def _summarize(folder: Path) -> Summary:

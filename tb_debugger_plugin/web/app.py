@@ -1,16 +1,22 @@
 """The table of routes, as WSGI applications."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from werkzeug import Request, Response
 
 from tb_debugger_plugin.core.debugger import RefusedError
 from tb_debugger_plugin.core.inspection import UnansweredError
-from tb_debugger_plugin.web import static
 from tb_debugger_plugin.web.arguments import body_of
 from tb_debugger_plugin.web.classic import gates, graphs, messages, numerics, sources, values
-from tb_debugger_plugin.web.http import Backend, HttpError, refuse_other_sites, respond_json
+from tb_debugger_plugin.web.http import (
+    Backend,
+    HttpError,
+    refuse_other_sites,
+    respond,
+    respond_json,
+)
 from tb_debugger_plugin.web.page import commands, findings, profiles, source, state
 from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.ops import graph, listing
@@ -18,6 +24,8 @@ from tb_debugger_plugin.web.page.tensors import elements, history, model_state, 
 
 # Returns a Response, or what to send as JSON.
 _Handler = Callable[[Backend, Request], Any]
+_FOLDER = Path(__file__).parent.parent / "static"
+_TYPES = {".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8"}
 
 
 def _from_query(route: Callable[[Call], Any]) -> _Handler:
@@ -34,6 +42,17 @@ def _changing(route: Callable[[Call], Any]) -> _Handler:
         return route(Call(backend, body_of(request)))
 
     return handler
+
+
+def _static_file(_: Backend, request: Request) -> Response:
+    """Serves the built front end."""
+    name = request.path.rpartition("/static/")[2]
+    # Looked up in a listing, so that no name can lead out of the folder.
+    built = {path.name: path for path in _FOLDER.glob("*") if path.suffix in _TYPES}
+    if name not in built:
+        advice = "" if built else ". It is not built: install the package with pip"
+        raise HttpError(404, f"the front end has no file {name!r}{advice}")
+    return respond(built[name].read_bytes(), _TYPES[built[name].suffix])
 
 
 _HANDLERS: dict[str, _Handler] = {
@@ -72,7 +91,7 @@ _HANDLERS: dict[str, _Handler] = {
     "/api/model_state": _from_query(model_state.window),
     "/api/variables": _from_query(paused.variables),
     "/api/replace": _changing(paused.replace),
-    "/static/*": static.file,
+    "/static/*": _static_file,
 }
 
 

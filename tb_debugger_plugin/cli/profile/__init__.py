@@ -12,8 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tb_debugger_plugin.cli.errors import CommandError
-from tb_debugger_plugin.cli.output import say, tell
+from tb_debugger_plugin.cli.output import CommandError, say, tell
 from tb_debugger_plugin.phrases import counted
 
 if TYPE_CHECKING:

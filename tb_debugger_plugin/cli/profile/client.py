@@ -9,7 +9,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc
 
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError
 from tb_debugger_plugin.diagnosis.text import printable
 from tb_debugger_plugin.wire import profiler_pb2 as pb
 from tb_debugger_plugin.wire.traces import HOST_TRACER_LEVEL, parse_space

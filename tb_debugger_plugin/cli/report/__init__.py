@@ -4,8 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from tb_debugger_plugin.cli.errors import CommandError
-from tb_debugger_plugin.cli.output import say, tell
+from tb_debugger_plugin.cli.output import CommandError, say, tell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +16,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tb_debugger_plugin.cli.report.as_json import as_json
     from tb_debugger_plugin.cli.report.as_text import as_text
     from tb_debugger_plugin.diagnosis.text import printable
-    from tb_debugger_plugin.recording.jobs import launches
-    from tb_debugger_plugin.recording.summary import summarize
+    from tb_debugger_plugin.recording.summary import launches, summarize
 
     logdir = Path(os.path.expanduser(arguments.logdir))  # noqa: PTH111
     try:

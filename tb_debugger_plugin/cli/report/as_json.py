@@ -9,9 +9,8 @@ from tb_debugger_plugin.diagnosis.ranks import Report
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.phrases import spell_non_finite
-from tb_debugger_plugin.recording.jobs import Launch
 from tb_debugger_plugin.recording.public import Link, Origin, RecordedEvent
-from tb_debugger_plugin.recording.summary import Summary
+from tb_debugger_plugin.recording.summary import Launch, Summary
 
 
 def as_json(launches: Sequence[Launch]) -> str:

@@ -12,8 +12,7 @@ from tb_debugger_plugin.diagnosis.text import format_finding, format_received, p
 from tb_debugger_plugin.messages.findings import RECEIVED
 from tb_debugger_plugin.messages.log import Excerpt
 from tb_debugger_plugin.phrases import counted
-from tb_debugger_plugin.recording.jobs import Launch
-from tb_debugger_plugin.recording.summary import Summary
+from tb_debugger_plugin.recording.summary import Launch, Summary
 
 _PRINTED_EVENTS = 20
 

@@ -4,10 +4,9 @@ import argparse
 import importlib
 import logging
 import os
-from typing import NoReturn
 
 from tb_debugger_plugin.cli import debugging, interpreter
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
@@ -57,7 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
 
         return run_signature(arguments)
     except CommandError as error:
-        _raise_as_one_line(error)
+        from tb_debugger_plugin.diagnosis.text import printable
+
+        # It may quote names from a model or a file.
+        raise CommandError(printable(str(error)), error.status) from None
     except KeyboardInterrupt:
         interpreter.die_of_interrupt()
 
@@ -96,10 +98,3 @@ def _import_tensorflow() -> None:
         why = "is not installed: pip install tensorflow" if is_absent else f"is broken: {error}"
         raise CommandError(f"saved-model needs TensorFlow, which {why}") from None
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
-
-
-def _raise_as_one_line(error: CommandError) -> NoReturn:
-    """It may quote names from a model or a file."""
-    from tb_debugger_plugin.diagnosis.text import printable
-
-    raise CommandError(printable(str(error)), error.status) from None

@@ -9,8 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from tb_debugger_plugin.cli.errors import CommandError
-from tb_debugger_plugin.cli.output import say
+from tb_debugger_plugin.cli.output import CommandError, say
 from tb_debugger_plugin.cli.saved_model.signatures import listed
 from tb_debugger_plugin.tensors.decode import Array
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError
 from tb_debugger_plugin.cli.saved_model.signatures import listed
 
 _UNSAFE = re.compile(r'[/\\\x00-\x1f<>:"|?*]' if os.name == "nt" else r"[/\x00-\x1f]")

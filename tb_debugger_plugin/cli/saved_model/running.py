@@ -12,11 +12,9 @@ from typing import Any
 import tensorflow as tf
 
 from tb_debugger_plugin.cli import debugging
-from tb_debugger_plugin.cli.errors import CommandError
-from tb_debugger_plugin.cli.output import tell
+from tb_debugger_plugin.cli.output import CommandError, tell
 from tb_debugger_plugin.cli.saved_model import signatures
-from tb_debugger_plugin.cli.saved_model.fitting import fit
-from tb_debugger_plugin.cli.saved_model.inputs import read_inputs
+from tb_debugger_plugin.cli.saved_model.inputs import fit, read_inputs
 from tb_debugger_plugin.cli.saved_model.outputs import Outdir
 from tb_debugger_plugin.cli.saved_model.signatures import Signature, Slot
 from tb_debugger_plugin.diagnosis.text import printable

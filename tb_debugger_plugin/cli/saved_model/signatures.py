@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tb_debugger_plugin.cli.errors import CommandError
+from tb_debugger_plugin.cli.output import CommandError
 from tb_debugger_plugin.probes.tensorflow import internals
 
 _FILES = "saved_model.pb", "saved_model.pbtxt"
