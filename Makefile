@@ -16,10 +16,18 @@ PROTOC_VENV := .venv/protoc-$(GRPCIO_TOOLS)
 protoc = $(PROTOC_VENV)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: demo test test-oldest lint format bench bundle protos check-protos check-frontend chromium
+.PHONY: demo quick test test-unit test-oldest lint format bench bundle protos check-protos check-frontend chromium
 
 demo: .venv/demo.stamp bundle
 	$(BIN)/tb-debugger demo torch
+
+quick:
+	$(MAKE) --jobs 2 --output-sync lint check-frontend test-unit
+
+# What needs no program to debug, no TensorBoard and no browser.
+test-unit: .venv/dev.stamp
+	$(BIN)/pytest --quiet \
+		$(addprefix tests/,unit control core diagnosis messages tensors wire test_structure.py)
 
 # Installs and static checks take one core each, so they run two at a time.
 test:
