@@ -33,7 +33,9 @@ def test_the_log_of_zero_is_found_once(hosted, tmp_path):
     printed = [float(line.split()[-1]) for line in program.finish().splitlines()[:-1]]
     losses = [float(step["loss"]) for step in hosted.get("api/steps")["steps"]]
     np.testing.assert_allclose(losses, printed, atol=1e-4)
-    assert np.isnan(printed).argmax() + 1 == finding["step"] == int(expectation(script)["step"])
+    assert np.isnan(printed).argmax() == int(expectation(script)["step"])
+    # The run of the initializer is a step too.
+    assert finding["step"] == np.isnan(printed).argmax() + 1
     assert len(hosted.program["findings"]) == 1
 
 

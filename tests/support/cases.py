@@ -75,7 +75,9 @@ def _without_times(printed):
 def _frames_of(stderr):
     traceback = stderr.partition("Traceback (most recent")[2]
     # TensorFlow's message goes on to quote the stack that made the op, launcher and all.
-    return re.findall(r'File ".*", line \d+', traceback.partition("Graph execution error")[0])
+    frames = re.findall(r'File ".*", line \d+', traceback.partition("Graph execution error")[0])
+    # It hides its own frames, and puts the last one back only if it saw no one else's among them.
+    return [frame for frame in frames if "tensorflow/python/eager" not in frame]
 
 
 def marked_line(script, word):
