@@ -8,22 +8,16 @@ from werkzeug import Request, Response
 
 from tb_debugger_plugin.core.debugger import RefusedError
 from tb_debugger_plugin.core.inspection import UnansweredError
+from tb_debugger_plugin.web import http
 from tb_debugger_plugin.web.arguments import body_of
 from tb_debugger_plugin.web.classic import gates, graphs, messages, numerics, sources, values
-from tb_debugger_plugin.web.http import (
-    Backend,
-    HttpError,
-    refuse_other_sites,
-    respond,
-    respond_json,
-)
 from tb_debugger_plugin.web.page import commands, findings, profiles, source, state
 from tb_debugger_plugin.web.page.call import Call
 from tb_debugger_plugin.web.page.ops import graph, listing
 from tb_debugger_plugin.web.page.tensors import elements, history, model_state, paused, pictures
 
 # Returns a Response, or what to send as JSON.
-_Handler = Callable[[Backend, Request], Any]
+_Handler = Callable[[http.Backend, Request], Any]
 _FOLDER = Path(__file__).parent.parent / "static"
 _TYPES = {".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8"}
 
@@ -37,22 +31,22 @@ def _from_body(route: Callable[[Call], Any]) -> _Handler:
 
 
 def _changing(route: Callable[[Call], Any]) -> _Handler:
-    def handler(backend: Backend, request: Request) -> Any:
-        refuse_other_sites(request)
+    def handler(backend: http.Backend, request: Request) -> Any:
+        http.refuse_other_sites(request)
         return route(Call(backend, body_of(request)))
 
     return handler
 
 
-def _static_file(_: Backend, request: Request) -> Response:
+def _static_file(_: http.Backend, request: Request) -> Response:
     """Serves the built front end."""
     name = request.path.rpartition("/static/")[2]
     # Looked up in a listing, so that no name can lead out of the folder.
     built = {path.name: path for path in _FOLDER.glob("*") if path.suffix in _TYPES}
     if name not in built:
         advice = "" if built else ". It is not built: install the package with pip"
-        raise HttpError(404, f"the front end has no file {name!r}{advice}")
-    return respond(built[name].read_bytes(), _TYPES[built[name].suffix])
+        raise http.HttpError(404, f"the front end has no file {name!r}{advice}")
+    return http.respond(built[name].read_bytes(), _TYPES[built[name].suffix])
 
 
 _HANDLERS: dict[str, _Handler] = {
@@ -95,19 +89,19 @@ _HANDLERS: dict[str, _Handler] = {
 }
 
 
-def routes(backend: Backend) -> dict[str, Any]:
+def routes(backend: http.Backend) -> dict[str, Any]:
     return {path: _application(backend, handler) for path, handler in _HANDLERS.items()}
 
 
-def _application(backend: Backend, handler: _Handler) -> Any:
+def _application(backend: http.Backend, handler: _Handler) -> Any:
     @Request.application
     def application(request: Request) -> Response:
         try:
             result = handler(backend, request)
-        except HttpError as error:
-            return respond_json(error.body, error.status)
+        except http.HttpError as error:
+            return http.respond_json(error.body, error.status)
         except (RefusedError, UnansweredError) as error:
-            return respond_json({"error": str(error)}, 409)
-        return result if isinstance(result, Response) else respond_json(result)
+            return http.respond_json({"error": str(error)}, 409)
+        return result if isinstance(result, Response) else http.respond_json(result)
 
     return application

@@ -8,14 +8,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tb_debugger_plugin.messages.events import (
-    Job,
-    ProgramEnd,
-    ProgramStart,
-    StepEnd,
-    StepStart,
-    Value,
-)
+from tb_debugger_plugin.messages import events
 from tb_debugger_plugin.messages.findings import Finding, LeadUp, Sighting, Trend
 from tb_debugger_plugin.messages.graph import Graph, SourceFile, StepKey
 from tb_debugger_plugin.messages.log import MAX_TEXT_LENGTH, Event, Level
@@ -69,7 +62,7 @@ def decode_shared(data: bytes) -> Message | None:
         return message
 
 
-def _pack_program_start(start: ProgramStart) -> pb.ProgramStart:
+def _pack_program_start(start: events.ProgramStart) -> pb.ProgramStart:
     job = start.job
     return pb.ProgramStart(
         id=pack_text(start.id),
@@ -82,12 +75,12 @@ def _pack_program_start(start: ProgramStart) -> pb.ProgramStart:
     )
 
 
-def _unpack_program_start(packed: pb.ProgramStart) -> ProgramStart:
+def _unpack_program_start(packed: pb.ProgramStart) -> events.ProgramStart:
     # Every poll of the page repeats these.
     texts = packed.id, packed.name, packed.framework
     program_id, name, framework = (unpack_text(each)[:MAX_TEXT_LENGTH] for each in texts)
-    job = Job(unpack_text(packed.job.id), packed.job.size, packed.job.timeout)
-    return ProgramStart(
+    job = events.Job(unpack_text(packed.job.id), packed.job.size, packed.job.timeout)
+    return events.ProgramStart(
         program_id,
         name,
         framework,
@@ -98,12 +91,12 @@ def _unpack_program_start(packed: pb.ProgramStart) -> ProgramStart:
     )
 
 
-def _pack_program_end(end: ProgramEnd) -> pb.ProgramEnd:
+def _pack_program_end(end: events.ProgramEnd) -> pb.ProgramEnd:
     return pb.ProgramEnd(time=end.time, steps=end.steps, error=pack_text(end.error))
 
 
-def _unpack_program_end(packed: pb.ProgramEnd) -> ProgramEnd:
-    return ProgramEnd(packed.time, packed.steps, unpack_text(packed.error))
+def _unpack_program_end(packed: pb.ProgramEnd) -> events.ProgramEnd:
+    return events.ProgramEnd(packed.time, packed.steps, unpack_text(packed.error))
 
 
 def _pack_event(event: Event) -> pb.Event:
@@ -160,15 +153,15 @@ def _unpack_graph(packed: pb.Graph) -> Graph:
     return Graph(_unpack_key(packed.key), unpack_ops(packed.ops), definitions)
 
 
-def _pack_step_start(start: StepStart) -> pb.StepStart:
+def _pack_step_start(start: events.StepStart) -> pb.StepStart:
     return pb.StepStart(step=start.step, key=_pack_key(start.key), time=start.time)
 
 
-def _unpack_step_start(packed: pb.StepStart) -> StepStart:
-    return StepStart(packed.step, _unpack_key(packed.key), packed.time)
+def _unpack_step_start(packed: pb.StepStart) -> events.StepStart:
+    return events.StepStart(packed.step, _unpack_key(packed.key), packed.time)
 
 
-def _pack_step_end(end: StepEnd) -> pb.StepEnd:
+def _pack_step_end(end: events.StepEnd) -> pb.StepEnd:
     return pb.StepEnd(
         step=end.step,
         time=end.time,
@@ -178,8 +171,8 @@ def _pack_step_end(end: StepEnd) -> pb.StepEnd:
     )
 
 
-def _unpack_step_end(packed: pb.StepEnd) -> StepEnd:
-    return StepEnd(
+def _unpack_step_end(packed: pb.StepEnd) -> events.StepEnd:
+    return events.StepEnd(
         packed.step,
         packed.time,
         packed.loss if packed.HasField("loss") else None,
@@ -249,15 +242,15 @@ def _unpack_finding(packed: pb.Finding) -> Finding:
 
 
 _KINDS: list[tuple[type, str, Callable[[Any], Any], Callable[[Any], Message]]] = [
-    (ProgramStart, "program_start", _pack_program_start, _unpack_program_start),
+    (events.ProgramStart, "program_start", _pack_program_start, _unpack_program_start),
     (SourceFile, "source_file", _pack_source_file, _unpack_source_file),
     (Graph, "graph", _pack_graph, _unpack_graph),
-    (StepStart, "step_start", _pack_step_start, _unpack_step_start),
-    (Value, "value", pack_value, unpack_value),
-    (StepEnd, "step_end", _pack_step_end, _unpack_step_end),
+    (events.StepStart, "step_start", _pack_step_start, _unpack_step_start),
+    (events.Value, "value", pack_value, unpack_value),
+    (events.StepEnd, "step_end", _pack_step_end, _unpack_step_end),
     (Finding, "finding", _pack_finding, _unpack_finding),
     (Event, "event", _pack_event, _unpack_event),
-    (ProgramEnd, "program_end", _pack_program_end, _unpack_program_end),
+    (events.ProgramEnd, "program_end", _pack_program_end, _unpack_program_end),
 ]
 _PACKERS = {cls: (kind, pack) for cls, kind, pack, _ in _KINDS}
 _UNPACKERS = {kind: unpack for _, kind, _, unpack in _KINDS}

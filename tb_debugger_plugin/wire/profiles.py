@@ -3,19 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tb_debugger_plugin.messages.profiles import (
-    MAX_LISTED_OPS,
-    MAX_TRACE_BYTES,
-    Capture,
-    CollectGraphs,
-    News,
-    OpTime,
-    Order,
-    Stage,
-    StartCapture,
-    StopCapture,
-    TraceFile,
-)
+from tb_debugger_plugin.messages import profiles
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.text import pack_text, unpack_text
 
@@ -23,30 +11,32 @@ _MAX_FILES = 16
 _MAX_TEXT = 1_000
 
 
-def pack_order(order: Order) -> pb.Order:
+def pack_order(order: profiles.Order) -> pb.Order:
     match order:
-        case StartCapture(name, steps, from_pause):
+        case profiles.StartCapture(name, steps, from_pause):
             return pb.Order(start=pb.Order.Start(id=name, steps=steps, from_pause=from_pause))
-        case StopCapture():
+        case profiles.StopCapture():
             return pb.Order(stop=True)
-        case CollectGraphs(on):
+        case profiles.CollectGraphs(on):
             return pb.Order(collect_graphs=on)
 
 
-def unpack_order(packed: pb.Order) -> Order | None:
+def unpack_order(packed: pb.Order) -> profiles.Order | None:
     """None for a kind that a newer server knows."""
     match packed.WhichOneof("kind"):
         case "start":
-            return StartCapture(packed.start.id, packed.start.steps, packed.start.from_pause)
+            return profiles.StartCapture(
+                packed.start.id, packed.start.steps, packed.start.from_pause
+            )
         case "stop":
-            return StopCapture()
+            return profiles.StopCapture()
         case "collect_graphs":
-            return CollectGraphs(packed.collect_graphs)
+            return profiles.CollectGraphs(packed.collect_graphs)
     return None
 
 
-def pack_news(news: News) -> pb.Report:
-    if isinstance(news, CollectGraphs):
+def pack_news(news: profiles.News) -> pb.Report:
+    if isinstance(news, profiles.CollectGraphs):
         return pb.Report(collects_graphs=news.on)
     capture = pb.Capture(
         id=news.id,
@@ -67,15 +57,17 @@ def pack_news(news: News) -> pb.Report:
     return pb.Report(capture=capture)
 
 
-def unpack_capture(packed: pb.Capture) -> Capture:
+def unpack_capture(packed: pb.Capture) -> profiles.Capture:
     """Raises ValueError. What is past a bound is left out."""
     ops = tuple(
-        OpTime(_text(op.name), _text(op.detail), _text(op.device), op.calls, _time(op.seconds))
-        for op in packed.ops[:MAX_LISTED_OPS]
+        profiles.OpTime(
+            _text(op.name), _text(op.detail), _text(op.device), op.calls, _time(op.seconds)
+        )
+        for op in packed.ops[: profiles.MAX_LISTED_OPS]
     )
-    return Capture(
+    return profiles.Capture(
         packed.id[:_MAX_TEXT],
-        Stage(packed.stage),
+        profiles.Stage(packed.stage),
         packed.asked,
         packed.steps,
         packed.first_step,
@@ -88,13 +80,13 @@ def unpack_capture(packed: pb.Capture) -> Capture:
     )
 
 
-def _files(packed: pb.Capture) -> Iterator[TraceFile]:
-    room = MAX_TRACE_BYTES
+def _files(packed: pb.Capture) -> Iterator[profiles.TraceFile]:
+    room = profiles.MAX_TRACE_BYTES
     for file in packed.files[:_MAX_FILES]:
         data = file.data
         fits = file.HasField("data") and len(data) <= room
         room -= len(data) * fits
-        yield TraceFile(_text(file.path), file.size, data if fits else None)
+        yield profiles.TraceFile(_text(file.path), file.size, data if fits else None)
 
 
 def _text(data: bytes) -> str:

@@ -7,21 +7,7 @@ from typing import Any
 import numpy as np
 
 from tb_debugger_plugin.diagnosis import heuristics
-from tb_debugger_plugin.diagnosis.nonfinite.index_maps import (
-    Moved,
-    Pointwise,
-    Product,
-    Region,
-    Selected,
-    broadcast,
-)
-from tb_debugger_plugin.diagnosis.nonfinite.kinds import (
-    BY_PRIORITY,
-    NAN,
-    Position,
-    first_of_kind,
-    worst,
-)
+from tb_debugger_plugin.diagnosis.nonfinite import index_maps, kinds
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
     Element,
     Occurrence,
@@ -104,8 +90,8 @@ def trace_write(write: Write | None) -> Trail | None:
 def shorten(occurrence: Occurrence) -> None:
     """Cut out the path between this op and its culprit, so that a long one can be freed."""
     slot, output = next(iter(occurrence.outputs.items()))
-    kind = worst(output.kinds)
-    position = None if output.array is None else first_of_kind(output.array, kind)
+    kind = kinds.worst(output.kinds)
+    position = None if output.array is None else kinds.first_of_kind(output.array, kind)
     blame = _blame(Element(occurrence, slot, position, kind))
     culprit = blame.culprit
     if culprit is None:
@@ -119,7 +105,7 @@ def shorten(occurrence: Occurrence) -> None:
         occurrence.shortcut, occurrence.operands, occurrence.depth = (culprit, skipped), (), 1
 
 
-def read_by(element: Element) -> Iterator[tuple[Operand, Region | None]]:
+def read_by(element: Element) -> Iterator[tuple[Operand, index_maps.Region | None]]:
     """The operands that went into this element, each with the part of it that did."""
     occurrence, position = element.occurrence, element.position
     unused = _unselected(occurrence, position)
@@ -132,7 +118,7 @@ def read_by(element: Element) -> Iterator[tuple[Operand, Region | None]]:
             yield operand, region if known else None
 
 
-def part_of(array: Array, region: Region | None) -> Array:
+def part_of(array: Array, region: index_maps.Region | None) -> Array:
     """It keeps every axis."""
     spans: Any = [slice(None) if i is None else slice(i, i + 1) for i in region or ()]
     return array[(*spans, ...)]
@@ -167,7 +153,7 @@ def _weigh(element: Element, behind: list[_Blame]) -> _Blame:
         if _is_data(blame.element, element):
             source = blame.element
             return _Blame(element, source, _Blame(source, source))
-    if element.kind != NAN and (behind or _writes_infinity(element)):
+    if element.kind != kinds.NAN and (behind or _writes_infinity(element)):
         return _Blame(element, None, next(iter(behind), None))
     return _Blame(element, element)
 
@@ -178,7 +164,7 @@ def _is_data(source: Element, reader: Element) -> bool:
     if written.origin is not Origin.DELIBERATE or written.op.phase is not Phase.INPUT:
         return False
     product = occurrence.index_map
-    if not isinstance(product, Product):
+    if not isinstance(product, index_maps.Product):
         return heuristics.is_layer(occurrence.function)
     factors = (each for each in occurrence.operands if each.name in (product.left, product.right))
     return any(write.occurrence is written for each in factors for write in each.writes)
@@ -194,20 +180,20 @@ def _causes(element: Element) -> list[Element]:
     if shortcut := element.occurrence.shortcut:
         return [shortcut[0]]
     causes = [cause for operand, part in read_by(element) for cause in _written(operand, part)]
-    if isinstance(element.occurrence.index_map, Moved):
+    if isinstance(element.occurrence.index_map, index_maps.Moved):
         causes = [cause for cause in causes if cause.kind == element.kind]
     return sorted(causes, key=lambda cause: -cause.kind)
 
 
-def _written(operand: Operand, region: Region | None) -> Iterator[Element]:
+def _written(operand: Operand, region: index_maps.Region | None) -> Iterator[Element]:
     """The first element of each kind in that part, as the op that wrote it knows it."""
     array = operand.snapshot.array
-    for kind in BY_PRIORITY:
+    for kind in kinds.BY_PRIORITY:
         if not (operand.snapshot.kinds & kind and operand.writes):
             continue
-        position: Position | None = None
+        position: kinds.Position | None = None
         if array is not None:
-            within = first_of_kind(part_of(array, region), kind)
+            within = kinds.first_of_kind(part_of(array, region), kind)
             if within is None:
                 continue
             starts = region or (None,) * len(within)
@@ -215,7 +201,7 @@ def _written(operand: Operand, region: Region | None) -> Iterator[Element]:
         yield _locate(operand, position, kind)
 
 
-def _locate(operand: Operand, position: Position | None, kind: int) -> Element:
+def _locate(operand: Operand, position: kinds.Position | None, kind: int) -> Element:
     read = operand.snapshot
     for write in operand.writes if position is not None else ():
         written, found = write.snapshot, None
@@ -227,17 +213,17 @@ def _locate(operand: Operand, position: Position | None, kind: int) -> Element:
             return Element(*write, found, kind)
     write = next((w for w in operand.writes if w.snapshot.kinds & kind), operand.writes[0])
     array = write.snapshot.array
-    return Element(*write, None if array is None else first_of_kind(array, kind), kind)
+    return Element(*write, None if array is None else kinds.first_of_kind(array, kind), kind)
 
 
-def _unselected(occurrence: Occurrence, position: Position | None) -> str | None:
+def _unselected(occurrence: Occurrence, position: kinds.Position | None) -> str | None:
     """The branch that a `where` discarded at this position."""
     select = occurrence.index_map
-    if not isinstance(select, Selected) or position is None:
+    if not isinstance(select, index_maps.Selected) or position is None:
         return None
     for operand in occurrence.operands:
         if operand.name == select.condition and (array := operand.snapshot.array) is not None:
-            chosen = np.all(part_of(array, broadcast(position, array.shape)))
+            chosen = np.all(part_of(array, index_maps.broadcast(position, array.shape)))
             return select.if_false if chosen else select.if_true
     return None
 
@@ -246,7 +232,7 @@ def _selector_of_fill(chain: list[Element]) -> int:
     """A NaN that is a constant is there to be selected, so the op that selects it is at fault."""
     first = chain[0].occurrence
     is_constant = first.operands and all(each.slot is None for each in first.operands)
-    selects = len(chain) > 1 and isinstance(chain[1].occurrence.index_map, Selected)
+    selects = len(chain) > 1 and isinstance(chain[1].occurrence.index_map, index_maps.Selected)
     return int(bool(is_constant and selects))
 
 
@@ -254,9 +240,9 @@ def _first_misuse(chain: list[Element]) -> int:
     """The first op that does more with a mask's infinity than pass it on where it stands."""
     for i in range(1, len(chain)):
         before, element = chain[i - 1], chain[i]
-        carries = isinstance(element.occurrence.index_map, Pointwise | Moved) or (
-            element.occurrence.function == "log_softmax"
-        )
+        carries = isinstance(
+            element.occurrence.index_map, index_maps.Pointwise | index_maps.Moved
+        ) or (element.occurrence.function == "log_softmax")
         if element.kind != before.kind or not carries:
             return i
     return len(chain) - 1

@@ -16,16 +16,9 @@ from tb_debugger_plugin.probes.link.answers import answer
 from tb_debugger_plugin.probes.link.batches import Part, batches
 from tb_debugger_plugin.probes.link.outbox import Outbox
 from tb_debugger_plugin.probes.support.paused import PausedProgram
+from tb_debugger_plugin.wire import link
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.codec import encode
-from tb_debugger_plugin.wire.link import (
-    HEARTBEAT_SECONDS,
-    MAX_MESSAGE_BYTES,
-    METHOD,
-    SERVICE,
-    Silence,
-    unpack_settings,
-)
 from tb_debugger_plugin.wire.profiles import pack_news, unpack_order
 from tb_debugger_plugin.wire.token import METADATA_KEY, token_from_environment
 
@@ -37,7 +30,7 @@ _OPTIONS = [
     # Retries would keep copies of what was sent, and a search for a service config can be slow.
     ("grpc.enable_retries", 0),
     ("grpc.service_config_disable_resolution", 1),
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", link.MAX_MESSAGE_BYTES),
 ]
 _ABSENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
@@ -64,7 +57,7 @@ class Connection:
         self._batch_seconds = batch_seconds
         self._on_settings = on_settings
         self._on_order = on_order
-        self._silence = Silence()
+        self._silence = link.Silence()
         self._reports: deque[Part] = deque()
         # By the id of a pause, what its thread is asked for. None ends the pause.
         self._mailboxes: dict[int, queue.SimpleQueue[pb.Request | None]] = {}
@@ -82,12 +75,12 @@ class Connection:
         helpers: set[threading.Thread] = set()
         try:
             self._call = self._channel.stream_stream(
-                f"/{SERVICE}/{METHOD}", pb.Batch.SerializeToString, pb.Command.FromString
+                f"/{link.SERVICE}/{link.METHOD}", pb.Batch.SerializeToString, pb.Command.FromString
             )(self._batches(), metadata=((METADATA_KEY, token_from_environment()),))
             helpers = set(filter(_is_grpcs, set(threading.enumerate()) - before))
             reader = threading.Thread(target=self._read, name="tb-debugger-reader", daemon=True)
             reader.start()
-            while not self._stream_ended.wait(HEARTBEAT_SECONDS / 2):
+            while not self._stream_ended.wait(link.HEARTBEAT_SECONDS / 2):
                 if self._silence.is_too_long():
                     break
             self._call.cancel()
@@ -106,7 +99,7 @@ class Connection:
             while not self._abandoned:
                 # With a timeout, because on Windows a wait without one hides Ctrl+C.
                 with contextlib.suppress(queue.Empty):
-                    if (request := mailbox.get(timeout=HEARTBEAT_SECONDS)) is None:
+                    if (request := mailbox.get(timeout=link.HEARTBEAT_SECONDS)) is None:
                         return
                     self._post(*answer(request, program))
         except BaseException:
@@ -148,7 +141,7 @@ class Connection:
         for order in filter(None, map(unpack_order, command.orders)):
             self._on_order(order)
         if command.HasField("settings"):
-            settings = unpack_settings(command.settings)
+            settings = link.unpack_settings(command.settings)
             if not self._greeted:
                 self._outbox.resume()
                 self._greeted = True
@@ -176,7 +169,7 @@ class Connection:
             urgent = [self._reports.popleft() for _ in range(len(self._reports))]
             urgent[:0] = map(pack_news, self._outbox.take_news())
             messages = self._outbox.take()
-            if urgent or messages or time.monotonic() - sent >= HEARTBEAT_SECONDS:
+            if urgent or messages or time.monotonic() - sent >= link.HEARTBEAT_SECONDS:
                 yield from batches(self._in_order(messages, urgent), self._outbox.dropped)
                 sent = time.monotonic()
             if finishing:

@@ -8,18 +8,8 @@ from pathlib import Path
 
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.messages import profiles
 from tb_debugger_plugin.messages.log import Level
-from tb_debugger_plugin.messages.profiles import (
-    MAX_LISTED_OPS,
-    MAX_TRACE_BYTES,
-    Capture,
-    CollectGraphs,
-    News,
-    Order,
-    Stage,
-    StartCapture,
-    TraceFile,
-)
 from tb_debugger_plugin.phrases import counted, describe_error
 from tb_debugger_plugin.probes.profiling import memory
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError
@@ -47,14 +37,14 @@ class Captures:
     They share `_orders`, from which only one of them can pop a given order, and `_stopped`.
     """
 
-    def __init__(self, logdir: Path, framework: str, tell: Callable[[News], None]) -> None:
+    def __init__(self, logdir: Path, framework: str, tell: Callable[[profiles.News], None]) -> None:
         self._logdir, self._framework, self._tell = logdir, framework, tell
-        self._orders: list[StartCapture] = []
+        self._orders: list[profiles.StartCapture] = []
         self._stopped = False
         # Why no step will begin again.
         self._closed: str | None = None
-        self._running: tuple[Session, StartCapture] | None = None
-        self._capture = Capture("", Stage.DONE, 0)
+        self._running: tuple[Session, profiles.StartCapture] | None = None
+        self._capture = profiles.Capture("", profiles.Stage.DONE, 0)
         self._last_step = 0
         self._started = 0.0
         self._memory = 0
@@ -74,10 +64,10 @@ class Captures:
             process.on_graph_switch.append(self._tell_switch)
         self._tell_switch()
 
-    def obey(self, order: Order) -> None:
-        if isinstance(order, CollectGraphs):
+    def obey(self, order: profiles.Order) -> None:
+        if isinstance(order, profiles.CollectGraphs):
             process.set_graph_switch(order.on)
-        elif isinstance(order, StartCapture):
+        elif isinstance(order, profiles.StartCapture):
             self._stopped = False
             self._orders[:] = [order]
             if self._closed is not None:
@@ -110,7 +100,9 @@ class Captures:
             self._unchecked_step, self._sessions = step, process.profiles_ended
         if not self._orders or self._running or (order := self._pop()) is None:
             return
-        self._capture = Capture(order.id, Stage.RUNNING, order.steps, first_step=step)
+        self._capture = profiles.Capture(
+            order.id, profiles.Stage.RUNNING, order.steps, first_step=step
+        )
         with self._failing():
             session = Session(self._logdir, [self._framework], self._give_way, is_own=False)
             self._running, self._last_step, self._started = (session, order), step, time.monotonic()
@@ -139,12 +131,12 @@ class Captures:
         return process.profiler is not None or process.profiles_ended != self._sessions
 
     def _tell_switch(self) -> None:
-        self._tell(CollectGraphs(process.collects_graphs))
+        self._tell(profiles.CollectGraphs(process.collects_graphs))
 
     def _give_way(self) -> None:
         self.interrupt(_GAVE_WAY)
 
-    def _pop(self) -> StartCapture | None:
+    def _pop(self) -> profiles.StartCapture | None:
         try:
             return self._orders.pop()
         except IndexError:
@@ -153,7 +145,9 @@ class Captures:
     def _call_off(self, why: str) -> bool:
         if order := self._pop():
             self._tell(
-                Capture(order.id, Stage.FAILED, order.steps, note=f"{why} No step had begun.")
+                profiles.Capture(
+                    order.id, profiles.Stage.FAILED, order.steps, note=f"{why} No step had begun."
+                )
             )
         return order is not None
 
@@ -165,10 +159,10 @@ class Captures:
             files, ops = running[0].stop()
             capture = replace(
                 self._capture,
-                stage=Stage.DONE,
+                stage=profiles.Stage.DONE,
                 seconds=running[0].seconds,
                 note=why,
-                ops=tuple(ops[:MAX_LISTED_OPS]),
+                ops=tuple(ops[: profiles.MAX_LISTED_OPS]),
                 op_count=len(ops),
                 op_seconds=sum(op.seconds for op in ops),
                 files=tuple(_read(files)),
@@ -185,16 +179,16 @@ class Captures:
             is_busy = isinstance(error, BusyError)
             why = _BUSY if is_busy else f"The profiler failed: {describe_error(error)}"
             note("profile", why, Level.WARNING)
-            self._tell(replace(self._capture, stage=Stage.FAILED, note=why))
+            self._tell(replace(self._capture, stage=profiles.Stage.FAILED, note=why))
             if not isinstance(error, Exception):
                 raise
             tolerate(error)
 
 
-def _read(files: list[Path]) -> Iterator[TraceFile]:
-    room = MAX_TRACE_BYTES
+def _read(files: list[Path]) -> Iterator[profiles.TraceFile]:
+    room = profiles.MAX_TRACE_BYTES
     for file in files:
         size = file.stat().st_size
         fits = size <= room
         room -= size * fits
-        yield TraceFile(str(file), size, file.read_bytes() if fits else None)
+        yield profiles.TraceFile(str(file), size, file.read_bytes() if fits else None)

@@ -10,17 +10,9 @@ import jax
 from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
 from tb_debugger_plugin.probes.jax import internals
 from tb_debugger_plugin.probes.jax.distributed import shards
-from tb_debugger_plugin.probes.jax.jaxpr import effects, ports
+from tb_debugger_plugin.probes.jax.jaxpr import effects, nodes, ports
 from tb_debugger_plugin.probes.jax.jaxpr.flow import Flow
 from tb_debugger_plugin.probes.jax.jaxpr.layout import Layout, scope_of, type_of
-from tb_debugger_plugin.probes.jax.jaxpr.nodes import (
-    Body,
-    Reader,
-    Setting,
-    is_in_optimizer,
-    is_library,
-    setting_of,
-)
 from tb_debugger_plugin.probes.jax.replay.interpreter import Interpreter
 from tb_debugger_plugin.probes.jax.replay.single_rank_replay import SingleRankReplay
 from tb_debugger_plugin.probes.jax.tensors import on_device
@@ -52,7 +44,7 @@ class JaxRoutine(Routine):
         closed, name = params["jaxpr"], params["name"]
         self.key = StepKey(targets=name)
         self.name: str = name.strip("_<>")
-        self.is_own = not is_library(closed.jaxpr) or internals.is_pmap(closed.jaxpr)
+        self.is_own = not nodes.is_library(closed.jaxpr) or internals.is_pmap(closed.jaxpr)
         self.calls_back = effects.calls_back(closed)
         self.passed_on = ports.passed_on(closed.jaxpr)
         self.donated = [i for i, each in enumerate(params["donated_invars"]) if each]
@@ -85,8 +77,8 @@ class JaxRoutine(Routine):
         self._layout: Layout | None = None
 
     @functools.cached_property
-    def _body(self) -> Body:
-        return Reader().read(self._pure, Setting())
+    def _body(self) -> nodes.Body:
+        return nodes.Reader().read(self._pure, nodes.Setting())
 
     def stem(self, source: Any) -> str:
         """Of the name of an eager call from there."""
@@ -140,20 +132,23 @@ class JaxRoutine(Routine):
             return Interpreter(layout.sites, observer).run(self._body, arguments)
 
     def _lay_out(
-        self, sources: Sequence[TensorId | None], place: Place | None, body: Body | None = None
+        self,
+        sources: Sequence[TensorId | None],
+        place: Place | None,
+        body: nodes.Body | None = None,
     ) -> Layout:
         body = body or self._body
         if place is None:
-            return Layout(body, sources, Setting(frames=self._frames), self._device)
+            return Layout(body, sources, nodes.Setting(frames=self._frames), self._device)
         outer = self._setting(place.context, _called_from(place.context))
         is_update = place.is_update or (
-            is_in_optimizer(outer.frames) and not outer.is_differentiated
+            nodes.is_in_optimizer(outer.frames) and not outer.is_differentiated
         )
         return Layout(body, sources, outer, self._device, place.name, is_update)
 
-    def _setting(self, source: Any, stack: Stack) -> Setting:
+    def _setting(self, source: Any, stack: Stack) -> nodes.Setting:
         equations = self._pure.jaxpr.eqns
-        return setting_of(source, stack, self.name, equations[0].params if equations else {})
+        return nodes.setting_of(source, stack, self.name, equations[0].params if equations else {})
 
     def _refuse_if_impure(self, arguments: Sequence[Any]) -> None:
         if any(map(internals.is_deleted, arguments)):

@@ -3,16 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tb_debugger_plugin.diagnosis.nonfinite import harms
+from tb_debugger_plugin.diagnosis.nonfinite import harms, provenance
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import first_of_kind, worst
 from tb_debugger_plugin.diagnosis.nonfinite.occurrences import assumed, outside
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
-    Element,
-    Occurrence,
-    Operand,
-    Origin,
-    Snapshot,
-)
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail
 from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
 from tb_debugger_plugin.messages.graph import Op
@@ -37,7 +30,7 @@ def unreproduced(
     spoiled = [i for i in _spoiled(call) if i not in (call.writes or ())]
     if call.bad_loss:
         port, kinds = Port("the loss", Role.LOSS), call.bad_loss
-        output = Snapshot("float32", (), kinds)
+        output = provenance.Snapshot("float32", (), kinds)
     elif spoiled:
         port, kinds = state[spoiled[0]], call.bad_results[spoiled[0]]
         output = recorder.snapshot(call.results[spoiled[0]])
@@ -49,9 +42,11 @@ def unreproduced(
         for given, each in pairs
         if given.role is Role.BATCH and isinstance(each, Tracked)
     ]
-    operands = tuple(Operand(n, recorder.snapshot(each), i) for i, (n, each) in enumerate(batch))
+    operands = tuple(
+        provenance.Operand(n, recorder.snapshot(each), i) for i, (n, each) in enumerate(batch)
+    )
     op = Op(port.name, "compiled", frames=call.routine.frames_at(None))
-    occurrence = assumed(op, Origin.UNSEEN, call.step, output, operands=operands)
+    occurrence = assumed(op, provenance.Origin.UNSEEN, call.step, output, operands=operands)
     trail = Trail([_first(occurrence, kinds)], [], 0, False)
     if call.bad_loss:
         harm = harms.in_loss(trail, kinds)
@@ -97,7 +92,7 @@ def _spoiled(call: Call) -> list[int]:
 
 def _in_own_batch(
     call: Call, step: Op, batch: Sequence[tuple[str, Tracked]], recorder: Recorder
-) -> list[Element]:
+) -> list[provenance.Element]:
     """Only an input that was finite in earlier steps: a batch may mark its gaps with NaN."""
     for name, tracked in batch:
         if kinds := recorder.kinds(tracked) & ~call.info.usual.get(name, 0):
@@ -108,7 +103,7 @@ def _in_own_batch(
     return []
 
 
-def _first(occurrence: Occurrence, kinds: int) -> Element:
+def _first(occurrence: provenance.Occurrence, kinds: int) -> provenance.Element:
     array = occurrence.outputs[0].array
     position = None if array is None else first_of_kind(array, worst(kinds))
-    return Element(occurrence, 0, position, worst(kinds))
+    return provenance.Element(occurrence, 0, position, worst(kinds))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
 from tb_debugger_plugin.probes.replay.framework import Inexact, Observer, Place, Routine, Tracked
-from tb_debugger_plugin.probes.tensorflow import internals, job
+from tb_debugger_plugin.probes.tensorflow import internals, job, tensors
 from tb_debugger_plugin.probes.tensorflow.graph import collectives
 from tb_debugger_plugin.probes.tensorflow.graph.notes import Note, notes_of
 from tb_debugger_plugin.probes.tensorflow.graph.op_names import Named, Namer
@@ -16,16 +16,9 @@ from tb_debugger_plugin.probes.tensorflow.replay.extra_outputs import ExtraOutpu
 from tb_debugger_plugin.probes.tensorflow.replay.interpreter import Interpreter, Variable
 from tb_debugger_plugin.probes.tensorflow.replay.iterator_capture import MAX_BYTES, IteratorCapture
 from tb_debugger_plugin.probes.tensorflow.replay.ports import Ports
-from tb_debugger_plugin.probes.tensorflow.tensors import (
-    Drawn,
-    TensorFlowTensors,
-    new_variable,
-    read_variable,
-    value_of,
-)
 
 _MAX_PLACES = 256
-_TENSORS = TensorFlowTensors()
+_TENSORS = tensors.TensorFlowTensors()
 
 
 class TracedRoutine(Routine):
@@ -87,7 +80,7 @@ class TracedRoutine(Routine):
                 self._captures[slot], given[slot] = capture, capture.open()
         return given
 
-    def fill(self, drawn: Drawn, outputs: Sequence[Any]) -> None:
+    def fill(self, drawn: tensors.Drawn, outputs: Sequence[Any]) -> None:
         """With what the real call drew. `outputs` are the extended function's."""
         drawn.tensors = [outputs[slot] for slot in self.extras.drawn]
         drawn.batches = {slot: capture.take() for slot, capture in self._captures.items()}
@@ -106,12 +99,12 @@ class TracedRoutine(Routine):
         function = self._function()
         if function is None or not self._is_repeatable:
             return super().rerun(arguments)
-        values, given = list(map(value_of, arguments)), list(arguments)
+        values, given = list(map(tensors.value_of, arguments)), list(arguments)
         for slot in self.ports.variables:
-            given[slot] = new_variable(values[slot])
+            given[slot] = tensors.new_variable(values[slot])
         outputs = function.call_flat(*given) or []
         for slot in self.ports.written:
-            given[slot] = read_variable(given[slot], values[slot])
+            given[slot] = tensors.read_variable(given[slot], values[slot])
         return self.results_of(given, outputs)
 
     def replay(
@@ -124,10 +117,10 @@ class TracedRoutine(Routine):
         given = list(arguments[: len(self.plan.inputs)])
         variables = {}
         for slot in self.ports.variables:
-            given[slot].tensor = value_of(given[slot].tensor)
+            given[slot].tensor = tensors.value_of(given[slot].tensor)
             given[slot].port = self.arguments[slot]
             given[slot] = variables[slot] = Variable(given[slot])
-        drawn = arguments[-1].tensor if self.extras.draws else Drawn(0)
+        drawn = arguments[-1].tensor if self.extras.draws else tensors.Drawn(0)
         for slot, batches in drawn.batches.items():
             given[slot] = streams.of_kept(batches, is_whole=drawn.size < MAX_BYTES)
         interpreter = Interpreter(observer, self.extras.by_node(drawn.tensors), self._is_xla)
