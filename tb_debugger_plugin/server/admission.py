@@ -8,7 +8,7 @@ import sys
 
 import grpc
 
-from tb_debugger_plugin.wire.token import METADATA_KEY, VARIABLE, token_from_environment
+from tb_debugger_plugin.wire.link import METADATA_KEY, VARIABLE, token_from_environment
 
 
 def choose_token(host: str) -> bytes:

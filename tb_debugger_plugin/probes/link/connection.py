@@ -20,7 +20,6 @@ from tb_debugger_plugin.wire import link
 from tb_debugger_plugin.wire import probe_pb2 as pb
 from tb_debugger_plugin.wire.codec import encode
 from tb_debugger_plugin.wire.profiles import pack_news, unpack_order
-from tb_debugger_plugin.wire.token import METADATA_KEY, token_from_environment
 
 _HELPER_SECONDS = 2.0
 _OPTIONS = [
@@ -76,7 +75,7 @@ class Connection:
         try:
             self._call = self._channel.stream_stream(
                 f"/{link.SERVICE}/{link.METHOD}", pb.Batch.SerializeToString, pb.Command.FromString
-            )(self._batches(), metadata=((METADATA_KEY, token_from_environment()),))
+            )(self._batches(), metadata=((link.METADATA_KEY, link.token_from_environment()),))
             helpers = set(filter(_is_grpcs, set(threading.enumerate()) - before))
             reader = threading.Thread(target=self._read, name="tb-debugger-reader", daemon=True)
             reader.start()
