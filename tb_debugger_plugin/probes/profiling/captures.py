@@ -1,6 +1,7 @@
 """Carries out the page's orders: to profile the next steps, and to collect graphs or not."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,9 +12,8 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
 from tb_debugger_plugin.messages import profiles
 from tb_debugger_plugin.messages.log import Level
 from tb_debugger_plugin.phrases import counted, describe_error
-from tb_debugger_plugin.probes.profiling import memory
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError
-from tb_debugger_plugin.probes.profiling.session import Session
+from tb_debugger_plugin.probes.profiling.session import Session, memory_held
 from tb_debugger_plugin.probes.support.error_boundary import tolerate
 from tb_debugger_plugin.probes.support.process import note, process
 
@@ -80,7 +80,7 @@ class Captures:
             return
         if not self._capture.steps:
             # Not sooner, since a program's own memory grows in its first step.
-            self._memory = memory.held()
+            self._memory = memory_held()
         # One call may be many steps, and evaluation does not move the number on.
         steps = self._capture.steps + max(next_step - self._last_step, 1)
         self._capture, self._last_step = replace(self._capture, steps=steps), next_step
@@ -90,7 +90,7 @@ class Captures:
             self._finish(_STOPPED)
         elif time.monotonic() - self._started > MAX_SECONDS:
             self._finish(f"It was cut short after {MAX_SECONDS} s.")
-        elif memory.held() - self._memory > MAX_GROWTH_BYTES:
+        elif memory_held() - self._memory > MAX_GROWTH_BYTES:
             self._finish(f"It was cut short after {MAX_GROWTH_BYTES >> 20} MB of memory.")
         else:
             self._tell(self._capture)
@@ -104,7 +104,8 @@ class Captures:
             order.id, profiles.Stage.RUNNING, order.steps, first_step=step
         )
         with self._failing():
-            session = Session(self._logdir, [self._framework], self._give_way, is_own=False)
+            give_way = functools.partial(self.interrupt, _GAVE_WAY)
+            session = Session(self._logdir, [self._framework], give_way, is_own=False)
             self._running, self._last_step, self._started = (session, order), step, time.monotonic()
             self._tell(self._capture)
 
@@ -132,9 +133,6 @@ class Captures:
 
     def _tell_switch(self) -> None:
         self._tell(profiles.CollectGraphs(process.collects_graphs))
-
-    def _give_way(self) -> None:
-        self.interrupt(_GAVE_WAY)
 
     def _pop(self) -> profiles.StartCapture | None:
         try:

@@ -1,8 +1,11 @@
 """One run of the profilers, and the fact that one is running, which turns per-op checks off."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +13,6 @@ from pathlib import Path
 from typing import cast
 
 from tb_debugger_plugin.messages.profiles import OpTime
-from tb_debugger_plugin.probes.profiling import memory
 from tb_debugger_plugin.probes.profiling.frameworks import BusyError, profiler_of
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.support.process import process
@@ -62,7 +64,7 @@ class Session:
                 files = [file for written, _ in traces for file in self._keep(written)]
         finally:
             process.set_profiler(None)
-        memory.give_back()
+        _give_back_memory()
         return files, sorted((op for _, ops in traces for op in ops), key=lambda op: -op.seconds)
 
     def _stop_all(self, scratch: Path) -> None:
@@ -75,6 +77,22 @@ class Session:
         is_xprofs = any(file.name.endswith(XPLANE) for file in files)
         folder = new_run_folder(self._logdir) if is_xprofs else self._logdir
         return [Path(shutil.move(file, folder / file.name)) for file in files]
+
+
+def memory_held() -> int:
+    """In bytes, without what is shared, such as a data loader's batches. Only Linux tells."""
+    try:
+        _, resident, shared, *_ = Path("/proc/self/statm").read_bytes().split()
+        return (int(resident) - int(shared)) * mmap.PAGESIZE
+    except (OSError, ValueError):
+        return 0
+
+
+def _give_back_memory() -> None:
+    """glibc would keep what a profiler has freed, and the next could grow into that unseen."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _read(folder: Path) -> tuple[list[Path], list[OpTime]]:
