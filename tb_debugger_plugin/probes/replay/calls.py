@@ -167,7 +167,7 @@ class Calls:
         run.begin(routine.key, routine.trains, length)
         call.step, call.key, call.length = run.steps.number, run.steps.key, length
         if (slot := info.scale_in) is not None and (info.is_new or info.scale_out is None):
-            self._checks.scaler.see(info.arguments[slot], arguments[slot], call.step - 1)
+            self._checks.add_scale(info.arguments[slot], arguments[slot], call.step - 1)
         if info.is_new:
             info.is_new = False
             self._note_new(call, arguments)
@@ -248,7 +248,7 @@ class Calls:
         losses = self._tensors.means(kept) if kept else None
         if (slot := info.scale_out) is not None:
             last = call.step + call.length - 1
-            self._checks.scaler.see(call.routine.results[slot], results[slot], last)
+            self._checks.add_scale(call.routine.results[slot], results[slot], last)
         self._run.inspector.hold(call.state(results))
         self._run.mark_updates(results[slot] for slot in info.gradients)
         is_shared, is_first = call.routine.is_shared, info.checkpoint_seconds is None

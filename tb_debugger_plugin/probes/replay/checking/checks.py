@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
@@ -17,11 +18,10 @@ from tb_debugger_plugin.probes.replay.checking.detection import Detection, HarmF
 from tb_debugger_plugin.probes.replay.checking.pending_harm import PendingHarm
 from tb_debugger_plugin.probes.replay.checking.recorder import trail_of
 from tb_debugger_plugin.probes.replay.checking.replayer import Replayer
-from tb_debugger_plugin.probes.replay.checking.scaler import Scaler
 from tb_debugger_plugin.probes.replay.framework import Measure, Port, Tensors, Tracked
 from tb_debugger_plugin.probes.replay.tracker import Tracker
 from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, Window
-from tb_debugger_plugin.probes.support.process import warn
+from tb_debugger_plugin.probes.support.process import note_skipped_update, warn
 
 Named = Sequence[tuple[Port, Tracked]]
 _USUAL_STEPS = 16
@@ -44,7 +44,7 @@ class Checks:
         self._end_step = end_step
         self._report = report
         self._queue = CheckQueue()
-        self.scaler = Scaler(tensors, tracker, self._queue)
+        self._scales: dict[str, float] = {}
         self._has_warned = False
 
     def drain(self, wait: bool = False) -> None:
@@ -74,6 +74,19 @@ class Checks:
 
     def abandon(self) -> None:
         self._queue.clear()
+
+    def add_scale(self, port: Port, scale: Any, step: int) -> None:
+        """As that step left it. Compiled code shows a skipped update only by a scale that fell."""
+
+        def check() -> None:
+            [number] = measure.result()
+            if number < (before := self._scales.get(port.name, number)):
+                note_skipped_update(before, step)
+            self._scales[port.name] = number
+
+        if not self._tensors.describe(scale).shape:
+            measure = self._tensors.means([self._tracker.keep(scale)])
+            self._queue.add(check, measure)
 
     # Calls that train
 

@@ -81,7 +81,7 @@ class EagerState:
 
     def _note_scale(self, port: Port, value: Any) -> None:
         if port.is_loss_scale:
-            self._engine.checks.scaler.see(port, value, self._engine.steps.number)
+            self._engine.checks.add_scale(port, value, self._engine.steps.number)
 
 
 def _as_written(write: Write, handle: Any) -> Any:
