@@ -1,10 +1,10 @@
 """The ops of a step, and where in the source they come from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 # With this variant, the slot counts the op's inputs. An input may be a view of another op's output.
 INPUT = "input"
@@ -12,6 +12,8 @@ INPUT = "input"
 GRADIENT = "grad"
 MAX_SLOT = 999_999
 _TENSOR_NAME = re.compile(r"(.+):([0-9]{1,6})(?::([^:0-9][^:]*))?", re.DOTALL)
+
+T = TypeVar("T")
 
 
 class Phase(Enum):
@@ -108,3 +110,17 @@ class Graph:
 class SourceFile:
     path: str
     lines: tuple[str, ...]
+
+
+def in_run_order(items: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[T]:
+    """Each after those it needs, and otherwise as given. Graphs are too deep for recursion."""
+    seen: set[T] = set()
+    done: list[T] = []
+    path: list[tuple[T | None, Iterable[T]]] = [(None, iter(items))]
+    while path:
+        if (first := next((each for each in path[-1][1] if each not in seen), None)) is not None:
+            seen.add(first)
+            path.append((first, iter(needs(first))))
+        elif (item := path.pop()[0]) is not None:
+            done.append(item)
+    return done

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from tb_debugger_plugin.diagnosis.heuristics import forward_name
-from tb_debugger_plugin.messages.graph import Graph, Op, Phase, Stack, StepKey
+from tb_debugger_plugin.messages.graph import Graph, Op, Phase, Stack, StepKey, in_run_order
 from tb_debugger_plugin.tfdbg.partitions import Node, Partition
 from tb_debugger_plugin.tfdbg.tracebacks import original_name
 
@@ -68,7 +68,7 @@ def _phase(node: Node, optimizers: tuple[str, ...]) -> Phase:
 
 def _run_order(
     nodes: Sequence[Node], originals: Sequence[str | None], stacks: Mapping[str, Stack]
-) -> Iterator[int]:
+) -> list[int]:
     """Each node after those it needs, and otherwise as the program wrote them.
 
     TensorFlow runs independent nodes in parallel, so no order is the true one.
@@ -86,17 +86,5 @@ def _run_order(
         # The edge that closes a loop is the one edge that points backwards.
         return (j for j in found if not nodes[j].type.endswith("NextIteration"))
 
-    seen = set()
-    for root in sorted(range(len(nodes)), key=lambda i: written.get(originals[i] or "", 1 << 60)):
-        if root in seen:
-            continue
-        seen.add(root)
-        path = [(root, needs(root))]
-        while path:
-            for need in path[-1][1]:
-                if need not in seen:
-                    seen.add(need)
-                    path.append((need, needs(need)))
-                    break
-            else:
-                yield path.pop()[0]
+    roots = sorted(range(len(nodes)), key=lambda i: written.get(originals[i] or "", 1 << 60))
+    return in_run_order(roots, needs)

@@ -1,17 +1,16 @@
 """The plan of one `Session.run` of a loaded graph: what lies between its feeds and its fetches."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
+from tb_debugger_plugin.messages.graph import in_run_order
 from tb_debugger_plugin.probes.tensorflow import internals
 from tb_debugger_plugin.probes.tensorflow.graph.notes import Note
 from tb_debugger_plugin.probes.tensorflow.graph.plan import Kind, Node, Plan, node_of, plan_of
-
-T = TypeVar("T")
 
 REFERENCES = "Variable", "VariableV2"
 _ROUTES = re.compile(r"(Ref)?(Switch|Enter|Exit|NextIteration|Identity)|LoopCond|NoOp")
@@ -51,7 +50,7 @@ def needed_ops(fetches: Iterable[Any], feeds: Iterable[Any]) -> list[Any]:
             found.add(op)
             pending += _before(op, fed)
     every = next(iter(found)).graph.get_operations() if found else []
-    return _ordered((op for op in every if op in found), lambda op: _forwards(op, fed))
+    return in_run_order((op for op in every if op in found), lambda op: _forwards(op, fed))
 
 
 def saved_plan(graph: Any, feeds: Sequence[Any], fetches: Sequence[Any]) -> SavedPlan:
@@ -107,23 +106,6 @@ def _forwards(op: Any, fed: set[str]) -> list[Any]:
     return [each for each in _before(op, fed) if not each.type.endswith("NextIteration")]
 
 
-def _ordered(items: Iterable[T], before: Callable[[T], Iterable[T]]) -> list[T]:
-    """As near to their own order as can be. Graphs are too deep for recursion."""
-    seen: set[T] = set()
-    done: list[T] = []
-    stack: list[tuple[T | None, Iterable[T]]] = [(None, iter(items))]
-    while stack:
-        item, rest = stack[-1]
-        if (first := next((each for each in rest if each not in seen), None)) is not None:
-            seen.add(first)
-            stack.append((first, iter(before(first))))
-            continue
-        stack.pop()
-        if item is not None:
-            done.append(item)
-    return done
-
-
 def _frames(nodes: dict[Any, Node], given: set[str]) -> Frame:
     top = Frame("")
     loops: dict[str, Frame] = {}
@@ -155,7 +137,7 @@ def _frames(nodes: dict[Any, Node], given: set[str]) -> Frame:
     for frame in (top, *loops.values()):
         own = set(frame.parts)
         within = {part: [each for each in reads[part] if each in own] for part in own}
-        frame.parts = _ordered(frame.parts, within.__getitem__)
+        frame.parts = in_run_order(frame.parts, within.__getitem__)
     return top
 
 
