@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from tb_debugger_plugin.control.conditions import Condition
 from tb_debugger_plugin.control.settings import Gate, Goal, Run, Settings
-from tb_debugger_plugin.core.findings import elements_size, finding_id
+from tb_debugger_plugin.core.findings import finding_id
 from tb_debugger_plugin.core.jobs import JobState, job_for
 from tb_debugger_plugin.core.journal import Journal
 from tb_debugger_plugin.core.program import Capability, Pause, Program, Status
@@ -167,7 +167,7 @@ class Debugger:
             for dropped in earlier.by_id.keys() - program.findings.by_id.keys():
                 sizes.pop((program.id, dropped), None)
             program.observe("finding", finding.headline, Level.ERROR)
-            sizes[program.id, name] = elements_size(finding)
+            sizes[program.id, name] = sum(value.size for value in finding.values)
             while len(sizes) > 1 and sum(sizes.values()) > MAX_FINDING_BYTES:
                 owner, oldest = next(iter(sizes))
                 del sizes[owner, oldest]

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Op, TensorId
-from tb_debugger_plugin.tensors.decode import memory_size
 
 MAX_FINDINGS = 100
 _MAX_REMEMBERED = 10_000
@@ -36,10 +35,6 @@ def culprit_output(finding: Finding) -> Value:
 def sighted_op(finding: Finding, name: str) -> Op | None:
     sightings = (*finding.chain, *finding.candidates)
     return next((each.op for each in sightings if each.op.name == name), None)
-
-
-def elements_size(finding: Finding) -> int:
-    return sum(memory_size(value.array) for value in finding.values if value.array is not None)
 
 
 @dataclasses.dataclass(frozen=True)

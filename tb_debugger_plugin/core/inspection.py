@@ -5,7 +5,7 @@ from typing import Protocol
 
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import TensorId
-from tb_debugger_plugin.tensors.decode import Array, memory_size
+from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.slices import Index
 
 MAX_FETCHED_BYTES = 256 << 20
@@ -74,7 +74,7 @@ def _trimmed(answers: list[tuple[TensorId, Value | None]]) -> dict[TensorId, Val
     kept, size = dict(answers[-_MAX_FETCHED:]), 0
     for age, (tensor, value) in enumerate(reversed(list(kept.items()))):
         if value is not None and value.array is not None:
-            size += memory_size(value.array)
+            size += value.size
             if age and size > MAX_FETCHED_BYTES:
                 kept[tensor] = value.evicted()
     return kept

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.graph import TensorId
-from tb_debugger_plugin.tensors.decode import memory_size
 
 # Of one program. One that makes new ops at every step would never stop adding names.
 MAX_TENSORS = 1_000_000
@@ -69,7 +68,7 @@ class ValueStore:
 
     def add(self, program: str, value: Value, watched: bool) -> Slot:
         slot = Slot(value)
-        size = 0 if value.array is None else memory_size(value.array) + _ARRAY_OVERHEAD
+        size = 0 if value.array is None else value.size + _ARRAY_OVERHEAD
         with self._lock:
             tensors = self._series.setdefault(program, {})
             series = tensors.get(value.tensor)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from tb_debugger_plugin.messages.graph import StepKey, TensorId
-from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.decode import Array, memory_size
 from tb_debugger_plugin.tensors.health import Health
 
 
@@ -84,6 +84,11 @@ class Value:
     array: Array | None = None
     # It comes from a replay of a compiled step, and not from the step itself.
     replayed: bool = False
+
+    @property
+    def size(self) -> int:
+        """The memory that its elements take, in bytes."""
+        return 0 if self.array is None else memory_size(self.array)
 
     def evicted(self) -> "Value":
         return replace(self, content=Content.EVICTED, array=None)

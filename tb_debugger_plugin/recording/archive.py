@@ -18,7 +18,6 @@ from tb_debugger_plugin.recording.framing import Kind, frame
 from tb_debugger_plugin.recording.history import pack_rows
 from tb_debugger_plugin.recording.layout import Stream
 from tb_debugger_plugin.sizes import MIN_DISK
-from tb_debugger_plugin.tensors.decode import memory_size
 from tb_debugger_plugin.wire.codec import encode
 
 _MAX_FILE_BYTES = 4 << 20
@@ -142,7 +141,7 @@ class Archive:
             folder.trim(Stream.LOG, CAPACITY, self._cap // 16)
 
     def _write_value(self, value: Value) -> None:
-        whole = array_size(value) <= min(self._cap // 8, _MAX_ARRAY_BYTES)
+        whole = value.size <= min(self._cap // 8, _MAX_ARRAY_BYTES)
         record = frame(Kind.MESSAGE, encode(value if whole else value.evicted()))
         self._folder.append(Stream.VALUES, record, int(whole), self._is_full(Stream.VALUES))
         self._folder.dropped[Lost.VALUES] += not whole
@@ -249,15 +248,11 @@ def _key_of(message: Graph | SourceFile) -> StepKey | str:
     return message.key if isinstance(message, Graph) else message.path
 
 
-def array_size(value: Value) -> int:
-    return 0 if value.array is None else memory_size(value.array)
-
-
 def _slimmed(finding: Finding, allowed: int) -> tuple[Finding, int]:
     """With its smallest arrays that fit in `allowed` bytes, and the count of the others."""
     values, evicted = list(finding.values), 0
-    for position, value in sorted(enumerate(values), key=lambda pair: array_size(pair[1])):
-        allowed -= array_size(value)
+    for position, value in sorted(enumerate(values), key=lambda pair: pair[1].size):
+        allowed -= value.size
         if allowed < 0 and value.array is not None:
             values[position] = value.evicted()
             evicted += 1

@@ -13,7 +13,7 @@ from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Graph, SourceFile
 from tb_debugger_plugin.messages.log import Event
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.recording.archive import Archive, array_size
+from tb_debugger_plugin.recording.archive import Archive
 from tb_debugger_plugin.recording.dropped import Lost
 
 _INTERVAL_SECONDS = 0.25
@@ -101,7 +101,7 @@ class Writer:
 
     def _admit(self, message: Message) -> bool:
         lost = _LOST_AS.get(type(message))
-        size = array_size(message) if isinstance(message, Value) else 0
+        size = message.size if isinstance(message, Value) else 0
         size += len(message.text) if isinstance(message, Event) else 0
         with self._lock:
             full = len(self._queue) >= _MAX_QUEUED

@@ -12,7 +12,6 @@ from tb_debugger_plugin.messages.graph import Graph, SourceFile
 from tb_debugger_plugin.messages.log import CAPACITY, Event
 from tb_debugger_plugin.messages.profiles import News
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.tensors.decode import memory_size
 
 MAX_QUEUED = 50_000
 MAX_QUEUED_BYTES = 256 << 20
@@ -32,7 +31,7 @@ Lasting: TypeAlias = SourceFile | Graph | Finding | Event
 
 
 def sendable(value: Value) -> Value:
-    if value.array is None or memory_size(value.array) <= MAX_VALUE_BYTES:
+    if value.size <= MAX_VALUE_BYTES:
         return value
     return dataclasses.replace(value, content=Content.UNSENT, array=None)
 
