@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.findings import Finding
@@ -18,10 +18,14 @@ def finding_id(finding: Finding) -> str:
     return hashlib.blake2s(ascii(identity).encode(), digest_size=6).hexdigest()
 
 
+def fullest(values: Iterable[Value | None]) -> Value | None:
+    """The first that has elements, or else the first."""
+    return max(filter(None, values), key=lambda value: value.array is not None, default=None)
+
+
 def held_value(finding: Finding, tensor: TensorId) -> Value | None:
     """A chain that spans steps can pass a tensor twice. Elements are worth more than health."""
-    held = [value for value in finding.values if value.tensor == tensor]
-    return max(held, key=lambda value: value.array is not None, default=None)
+    return fullest(value for value in finding.values if value.tensor == tensor)
 
 
 def culprit_output(finding: Finding) -> Value:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from tb_debugger_plugin.core.debugger import Debugger, RefusedError
-from tb_debugger_plugin.core.findings import held_value
+from tb_debugger_plugin.core.findings import fullest, held_value
 from tb_debugger_plugin.core.program import Pause, Program
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.findings import Finding
@@ -23,8 +23,8 @@ def known_value(
     if finding is not None:
         pauses = _pauses_on(program, finding)
         known = [held_value(finding, tensor), *_at_pauses(program, pauses, tensor)]
-        return _fullest([*known, _as_culprit_read(program, finding, tensor)])
-    value = _fullest(list(_at_pauses(program, program.pauses, tensor)))
+        return fullest([*known, _as_culprit_read(program, finding, tensor)])
+    value = fullest(_at_pauses(program, program.pauses, tensor))
     held = (held_value(each, tensor) for each in program.current_findings)
     return value or debugger.values.latest(program.id, tensor) or next(filter(None, held), None)
 
@@ -42,7 +42,7 @@ def fetch_from(
     debugger: Debugger, program: Program, pauses: tuple[Pause, ...], tensor: TensorId
 ) -> Value | None:
     """What these pauses have of the tensor. The store's value may be from before an update."""
-    value = _fullest(list(_at_pauses(program, pauses, tensor)))
+    value = fullest(_at_pauses(program, pauses, tensor))
     for inspector in filter(None, (pause.inspector for pause in reversed(pauses))):
         if value is not None and value.array is not None:
             break
@@ -97,8 +97,3 @@ def _at_pauses(
             yield pause.value
         if finding := program.findings.by_id.get(pause.finding or ""):
             yield held_value(finding, tensor)
-
-
-def _fullest(values: list[Value | None]) -> Value | None:
-    """The first that has elements, or else the first."""
-    return max(filter(None, values), key=lambda value: value.array is not None, default=None)
