@@ -1,6 +1,5 @@
 """`/gated_grpc`: lists the tensors that have gates, and sets them."""
 
-from collections.abc import Callable
 from typing import Any
 
 from werkzeug import Request
@@ -18,12 +17,17 @@ _STATES = {"disable": Gate.OFF, "watch": Gate.WATCH, "break": Gate.BREAK}
 
 def gated_grpc(backend: Backend, request: Request) -> Any:
     arguments = Arguments(request.values)
-    mode = arguments.text("mode")
-    if mode not in _MODES:
-        raise HttpError(400, f"Unrecognized mode for the gated_grpc route: {mode}")
-    if mode == "set_state":
-        refuse_other_sites(request)
-    return _MODES[mode](backend.debugger, arguments)
+    match mode := arguments.text("mode"):
+        case "retrieve_all":
+            return _retrieve_all(backend.debugger, arguments)
+        case "retrieve_device_names":
+            return {"device_names": devices_of(graph_of(backend.debugger, arguments))}
+        case "breakpoints":
+            return _breakpoints(backend.debugger)
+        case "set_state":
+            refuse_other_sites(request)
+            return _set_state(backend.debugger, arguments)
+    raise HttpError(400, f"Unrecognized mode for the gated_grpc route: {mode}")
 
 
 def _retrieve_all(debugger: Debugger, arguments: Arguments) -> Json:
@@ -34,16 +38,12 @@ def _retrieve_all(debugger: Debugger, arguments: Arguments) -> Json:
             tensors[op.device].append([op.name, op.type, tensor.slot, debug_op_of(tensor)])
     return {
         "gated_grpc_tensors": tensors,
-        "breakpoints": _breakpoints(debugger, arguments),
+        "breakpoints": _breakpoints(debugger),
         "device_names": list(tensors),
     }
 
 
-def _retrieve_device_names(debugger: Debugger, arguments: Arguments) -> Json:
-    return {"device_names": devices_of(graph_of(debugger, arguments))}
-
-
-def _breakpoints(debugger: Debugger, _: Arguments) -> list[Any]:
+def _breakpoints(debugger: Debugger) -> list[Any]:
     breaking = (tensor for tensor, gate in debugger.gates.items() if gate is Gate.BREAK)
     return [[tensor.op, tensor.slot, debug_op_of(tensor)] for tensor in breaking]
 
@@ -55,11 +55,3 @@ def _set_state(debugger: Debugger, arguments: Arguments) -> Json:
         raise HttpError(400, f"Unrecognized new state for {node}:{slot}:{debug_op}: {state}")
     debugger.set_gates([watched_tensor(node, slot, debug_op)], _STATES[state])
     return {"node_name": node, "output_slot": slot, "debug_op": debug_op, "state": state}
-
-
-_MODES: dict[str, Callable[[Debugger, Arguments], Any]] = {
-    "retrieve_all": _retrieve_all,
-    "retrieve_device_names": _retrieve_device_names,
-    "breakpoints": _breakpoints,
-    "set_state": _set_state,
-}
