@@ -75,7 +75,9 @@ class Stream:
                     orders = profiles.take_orders(self._debugger, self._feed.program)
                     command.orders.extend(map(pack_order, orders))
                     if (settings := self._feed.program.settings) is not sent:
-                        command.settings.CopyFrom(_packed(settings))
+                        with _packing:
+                            packed = _pack_once(settings)
+                        command.settings.CopyFrom(packed)
                         sent = settings
                     yield command
                 # After a command, the heartbeats of a job's ranks must not all fall together.
@@ -118,13 +120,10 @@ class Stream:
             raise ValueError("a stream must begin by naming its program")
         with self._debugger.lock:
             if not self._is_closed:
-                wake = self._wake_in_turn if start.job else self._wake.set
+                wake = functools.partial(_waker.wake, self._wake) if start.job else self._wake.set
                 self._feed = LiveFeed(self._debugger, start, hello.wait, wake)
                 self._pauses = Pauses(self._debugger, self._feed, wake)
         self._wake.set()
-
-    def _wake_in_turn(self) -> None:
-        _waker.wake(self._wake)
 
     def _close(self) -> None:
         with self._debugger.lock:
@@ -151,11 +150,6 @@ class Stream:
                     _logger.warning("The debugger dropped a message", exc_info=error)
                 notice = f"Dropped a message: {error}."
                 self._debugger.set_notice(self._feed.program, "dropped", notice)
-
-
-def _packed(settings: Settings) -> pb.Settings:
-    with _packing:
-        return _pack_once(settings)
 
 
 def _dispatch(whole: Whole, debugger: Debugger, feed: LiveFeed, pauses: Pauses) -> None:

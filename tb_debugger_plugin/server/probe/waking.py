@@ -33,15 +33,12 @@ class Waker:
                 event.set()
 
     def _work(self) -> None:
-        while event := self._next():
+        while True:
+            with self._lock:
+                if not self._line:
+                    self._is_working = False
+                    return
+                event = next(iter(self._line))
+                del self._line[event]
             event.set()
             time.sleep(_TURN_SECONDS)
-
-    def _next(self) -> threading.Event | None:
-        with self._lock:
-            event = next(iter(self._line), None)
-            if event is None:
-                self._is_working = False
-            else:
-                del self._line[event]
-            return event

@@ -39,19 +39,17 @@ class _Drawn:
         self._has_ended = False
         threading.Thread(target=self._draw, args=(replies,), daemon=True).start()
 
-    def __iter__(self) -> "_Drawn":
-        return self
-
-    def __next__(self) -> bytes:
-        with self._changed:
-            self._changed.wait_for(lambda: self._runs or self._has_ended)
-            if not self._runs:
-                raise StopIteration
-            run = self._runs[0]
-            run.count -= 1
-            if not run.count:
-                self._runs.popleft()
-            return run.reply
+    def __iter__(self) -> Iterator[bytes]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._runs or self._has_ended)
+                if not self._runs:
+                    return
+                run = self._runs[0]
+                run.count -= 1
+                if not run.count:
+                    self._runs.popleft()
+            yield run.reply
 
     def _draw(self, replies: Iterator[bytes]) -> None:
         try:
