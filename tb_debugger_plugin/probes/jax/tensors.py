@@ -198,13 +198,9 @@ def _is_float(tensor: Any) -> bool:
     return isinstance(tensor, float | complex) or (dtype is not None and is_float_dtype(dtype))
 
 
-_FLOATS: dict[Any, bool] = {}
-
-
+@functools.cache
 def is_float_dtype(dtype: Any) -> bool:
-    if dtype not in _FLOATS:
-        _FLOATS[dtype] = is_float(str(dtype))
-    return _FLOATS[dtype]
+    return is_float(str(dtype))
 
 
 def _pieces(tensor: Any) -> list[Any]:

@@ -19,28 +19,21 @@ class Caller(enum.IntFlag):
     LOSS_SCALER = 4
 
 
-class _ByCode(dict[CodeType, int]):
-    def __missing__(self, code: CodeType) -> int:
-        # AutoGraph puts this before the name of a function that it converts.
-        name, path = code.co_name.removeprefix("tf__"), code.co_filename
-        caller = Caller.NOBODY
-        if heuristics.is_loss_scaler_code(name):
-            caller = Caller.LOSS_SCALER
-        elif heuristics.is_metric_code(name, path):
-            caller = Caller.METRIC
-        elif heuristics.is_optimizer_code(name, path):
-            caller = Caller.OPTIMIZER
-        self[code] = int(caller)
-        return int(caller)
-
-
-_BY_CODE = _ByCode()
+@functools.cache
+def _caller(code: CodeType) -> int:
+    # AutoGraph puts this before the name of a function that it converts.
+    name, path = code.co_name.removeprefix("tf__"), code.co_filename
+    if heuristics.is_loss_scaler_code(name):
+        return Caller.LOSS_SCALER.value
+    if heuristics.is_metric_code(name, path):
+        return Caller.METRIC.value
+    return Caller.OPTIMIZER.value if heuristics.is_optimizer_code(name, path) else 0
 
 
 def callers(frame: FrameType | None) -> Caller:
     found = 0
     while frame is not None:
-        found |= _BY_CODE[frame.f_code]
+        found |= _caller(frame.f_code)
         frame = frame.f_back
     return Caller(found)
 
