@@ -15,7 +15,7 @@ from tb_debugger_plugin.probes.jax import internals
 from tb_debugger_plugin.probes.jax.distributed import shards
 from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tensors, Tracked
 from tb_debugger_plugin.tensors.decode import Array, is_float, numpy_dtype
-from tb_debugger_plugin.tensors.health import Health, combine, health_of, real_numbers
+from tb_debugger_plugin.tensors.health import Health, combine, real_numbers
 
 # Up to this size, a copy to the host is cheaper than a kernel that must be compiled first.
 _SMALL_BYTES = 1 << 16
@@ -77,8 +77,7 @@ class JaxTensors(Tensors):
             with internals.on_our_own():
                 counts, moments = jax.device_get(_health(tensor))
             return Health(*counts.tolist(), *(moments.tolist() if counts[3:].any() else ()))
-        array = self.to_array(tensor)
-        return None if array is None else health_of(array)
+        return super().health(tensor)
 
     def means(self, tensors: Sequence[Tracked]) -> Measure:
         return _OnHost(tensors, _mean)

@@ -14,7 +14,7 @@ from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
 from tb_debugger_plugin.phrases import describe_error
 from tb_debugger_plugin.tensors.decode import Array
-from tb_debugger_plugin.tensors.health import Health
+from tb_debugger_plugin.tensors.health import Health, health_of
 
 
 class Port(NamedTuple):
@@ -64,7 +64,9 @@ class Tensors(Protocol):
     def kinds(self, tensor: Any) -> int:
         """The kinds of non-finite element that it holds. It may wait for the device."""
 
-    def health(self, tensor: Any) -> Health | None: ...
+    def health(self, tensor: Any) -> Health | None:
+        array = self.to_array(tensor)
+        return None if array is None else health_of(array)
 
     def means(self, tensors: Sequence["Tracked"]) -> Measure:
         """Of losses. It must not wait for the device."""

@@ -12,7 +12,6 @@ from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tenso
 from tb_debugger_plugin.probes.tensorflow import internals
 from tb_debugger_plugin.probes.tensorflow.internals import EagerTensor, run_op
 from tb_debugger_plugin.tensors.decode import Array
-from tb_debugger_plugin.tensors.health import Health, health_of
 
 RESOURCE, VARIANT = tf.resource.as_datatype_enum, tf.variant.as_datatype_enum
 _FLOAT32, _FLOAT64 = tf.float32.as_datatype_enum, tf.float64.as_datatype_enum
@@ -132,10 +131,6 @@ class TensorFlowTensors(Tensors):
             array = np.asarray(internals.view(tensor))
             return 0 if np.isfinite(array).all() else kinds_of(array)
         return 0 if math.isfinite(_square(tensor)) else kinds_of(internals.view(tensor))
-
-    def health(self, tensor: Any) -> Health | None:
-        array = self.to_array(tensor)
-        return None if array is None else health_of(array)
 
     def means(self, tensors: Sequence[Tracked]) -> Measure:
         return _Numbers([_mean(value_of(each.tensor)) for each in tensors])
