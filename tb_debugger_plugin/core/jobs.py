@@ -10,8 +10,7 @@ from tb_debugger_plugin.control.decide import Reason
 from tb_debugger_plugin.control.settings import Gate, Goal, NextOp, Run, Settings, ToOp, ToStep
 from tb_debugger_plugin.core.findings import Findings
 from tb_debugger_plugin.core.program import Pause, Program, Status
-from tb_debugger_plugin.diagnosis.launches import may_join
-from tb_debugger_plugin.diagnosis.ranks import Faults, Report
+from tb_debugger_plugin.diagnosis.ranks import Faults, Report, may_join
 from tb_debugger_plugin.messages.events import Job
 from tb_debugger_plugin.messages.graph import TensorId
 from tb_debugger_plugin.phrases import duration

@@ -1,4 +1,4 @@
-"""The findings of a job's ranks, gathered so that each fault counts once.
+"""Which ranks are one launch of a job, and their findings, gathered so that each fault counts once.
 
 No rank can know where a received value began, since a probe issues no collective to ask.
 """
@@ -9,6 +9,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tb_debugger_plugin.messages.findings import NON_FINITE, RECEIVED, Finding
+
+# In microseconds.
+_LAUNCH_SPREAD = 3600e6
+_LATE_START = 60e6
 
 
 class Report(NamedTuple):
@@ -57,6 +61,16 @@ class Faults:
         # A value that was sent as one step ended is in the next by the time its sender uses it.
         later = [each for each in self._reports if _began(each) == step + 1]
         return [each for each in (*earlier, *later) if each.finding.rule == NON_FINITE]
+
+
+def may_join(started: float, launched: float, ends: Iterable[float | None]) -> bool:
+    """Whether a rank can belong to a launch whose ranks ended at these times, or have not.
+
+    Only times tell launches apart, since a launcher may give them all one id.
+    """
+    if abs(started - launched) > _LAUNCH_SPREAD:
+        return False
+    return any(end is None or started <= end + _LATE_START for end in ends)
 
 
 def _began(report: Report) -> int:

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tb_debugger_plugin.diagnosis.launches import may_join
-from tb_debugger_plugin.diagnosis.ranks import Faults, Report
+from tb_debugger_plugin.diagnosis.ranks import Faults, Report, may_join
 from tb_debugger_plugin.messages.events import ProgramEnd, ProgramStart, StepEnd
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.log import Event, EventLog, Excerpt
