@@ -7,9 +7,9 @@ import pytest
 from tb_debugger_plugin.tensors.health import health_of
 from tb_debugger_plugin.tensors.heat import CODES, MAX_MARKS, ZERO, heat_of
 from tb_debugger_plugin.tensors.histogram import histogram_of
-from tb_debugger_plugin.tensors.npy import to_npy
 from tb_debugger_plugin.tensors.search import KINDS, find_next
 from tb_debugger_plugin.tensors.slices import parse_slices, placement
+from tb_debugger_plugin.web.page.tensors.elements import to_npy
 
 RANDOM = np.random.default_rng(0).normal(size=(1001, 703))
 BAD = {"nan": np.nan, "pos_inf": np.inf, "neg_inf": -np.inf}

@@ -1,5 +1,6 @@
 """The elements of a tensor: the window that is on screen, the next bad one, and a download."""
 
+import io
 import re
 from typing import Any
 
@@ -8,7 +9,6 @@ from werkzeug import Response
 
 from tb_debugger_plugin.tensors.decode import Array, to_native
 from tb_debugger_plugin.tensors.health import first_non_finite
-from tb_debugger_plugin.tensors.npy import to_npy
 from tb_debugger_plugin.tensors.search import KINDS, find_next
 from tb_debugger_plugin.tensors.slices import placement
 from tb_debugger_plugin.web.http import HttpError, Json, respond_file
@@ -19,6 +19,7 @@ from tb_debugger_plugin.web.page.tensors.chosen import Chosen, choose, index_in,
 _MAX_SIDE = 200
 _STRING_LIMIT = 200
 _LARGEST_EXACT_INTEGER = 1 << 53
+_MAX_PADDED_BYTES = 1 << 30
 
 
 def window(call: Call) -> Json:
@@ -77,6 +78,20 @@ def download(call: Call) -> Response:
     name += f"-step{chosen.value.step}" + "-difference" * chosen.is_difference
     name += "-slice" * bool(chosen.slices)
     return respond_file(data, f"{name}.npy")
+
+
+def to_npy(array: Array) -> bytes:
+    """To load without pickle: types that NumPy lacks are widened exactly, and strings padded."""
+    if array.dtype == object:
+        longest = max(map(len, array.flat), default=0)
+        if longest * array.size > _MAX_PADDED_BYTES:
+            raise ValueError("padded to the longest, these strings take over 1 GB. Take a slice")
+        array = array.astype(f"S{max(longest, 1)}")
+    elif array.dtype != np.float16:
+        array = to_native(array)
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
+    return file.getvalue()
 
 
 def _head(chosen: Chosen) -> Json:
