@@ -233,7 +233,7 @@ class _Structure:
             self._folder.append(Stream.GRAPHS, b"".join(self._unwritten.values()))
         else:
             self._folder.append(Stream.GRAPHS, b"".join(self._records.values()), fresh=True)
-            self._folder.keep_newest(Stream.GRAPHS)
+            self._folder.trim(Stream.GRAPHS, items=0, size=0)
         self._unwritten.clear()
 
     def _remove(self, key: StepKey | str) -> None:

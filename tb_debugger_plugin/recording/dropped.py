@@ -4,8 +4,6 @@ import struct
 from collections import Counter
 from enum import Enum
 
-from tb_debugger_plugin.phrases import counted
-
 
 class Lost(Enum):
     """In the order of a record's counts. A later release may add more at the end."""
@@ -29,8 +27,3 @@ def unpack_dropped(payload: bytes) -> Counter[Lost]:
     if len(payload) < _COUNTS.size:
         raise ValueError("the counts of what was dropped are cut short")
     return Counter(dict(zip(Lost, _COUNTS.unpack_from(payload), strict=True)))
-
-
-def describe_dropped(dropped: Counter[Lost]) -> str:
-    counts = ", ".join(counted(dropped[each], each.value) for each in Lost if dropped[each])
-    return f"Dropped for lack of room (see --max-disk): {counts}."

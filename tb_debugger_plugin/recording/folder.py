@@ -41,15 +41,14 @@ class Folder:
     def newest_items(self, stream: Stream) -> int:
         return self._files[stream][-1].items if self._files[stream] else 0
 
-    def create(self) -> bool:
-        """Make the folder, and say whether it was missing. Scripts often clear their logdir."""
+    def create(self) -> None:
+        """Make the folder if it is missing. Scripts often clear their logdir."""
         if self.path.is_dir():
-            return False
+            return
         self.path.mkdir(parents=True, exist_ok=True)
         for stream, files in self._files.items():
             while files:
                 self.delete_oldest(stream)
-        return True
 
     def size(self, stream: Stream) -> int:
         return self._sizes[stream]
@@ -86,10 +85,6 @@ class Folder:
         if spare:
             self.delete_oldest(max(spare, key=self.size))
         return bool(spare)
-
-    def keep_newest(self, stream: Stream) -> None:
-        while len(self._files[stream]) > 1:
-            self.delete_oldest(stream)
 
     def trim(self, stream: Stream, items: int, size: int) -> None:
         """Delete old files that the newest `items` do not need, or that pass `size` in all."""

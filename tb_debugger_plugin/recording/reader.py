@@ -13,8 +13,8 @@ from pathlib import Path
 from tb_debugger_plugin.messages.events import ProgramStart, StepStart
 from tb_debugger_plugin.messages.graph import Graph
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.phrases import first_few
-from tb_debugger_plugin.recording.dropped import Lost, describe_dropped, unpack_dropped
+from tb_debugger_plugin.phrases import counted, first_few
+from tb_debugger_plugin.recording.dropped import Lost, unpack_dropped
 from tb_debugger_plugin.recording.framing import FORMAT, Kind, Scan
 from tb_debugger_plugin.recording.history import ROW_SIZE, History
 from tb_debugger_plugin.recording.layout import Segment, Stream
@@ -134,7 +134,8 @@ class Reader:
                 f"Cannot read {_some(list(errors))}: {next(iter(errors.values()))}."
             )
         if self.dropped:
-            problems["dropped"] = describe_dropped(self.dropped)
+            counts = (counted(n, each.value) for each in Lost if (n := self.dropped[each]))
+            problems["dropped"] = f"Dropped for lack of room (see --max-disk): {', '.join(counts)}."
         return problems
 
     def _list(self) -> None:
