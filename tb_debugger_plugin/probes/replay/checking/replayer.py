@@ -1,13 +1,11 @@
 """Replays the calls that gave non-finite results, to find where those began."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
-from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail
 from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
 from tb_debugger_plugin.messages.graph import Op, Phase, StepKey
 from tb_debugger_plugin.probes.replay.checking.detection import Detection, HarmFound, step_of
@@ -16,8 +14,10 @@ from tb_debugger_plugin.probes.replay.checking.unreproduced import harmed, unrep
 from tb_debugger_plugin.probes.replay.framework import Port, Tensors, Tracked, as_note
 from tb_debugger_plugin.probes.replay.tracker import Tracker
 from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, Window
-from tb_debugger_plugin.probes.support.error_boundary import tolerate
+from tb_debugger_plugin.probes.support.error_boundary import tolerate, tolerating
 from tb_debugger_plugin.probes.support.frames import read_line
+
+_COMPUTED = (Origin.COMPUTED, Origin.BATCH)
 
 
 class Replayer:
@@ -38,10 +38,13 @@ class Replayer:
     def look_into(self, window: Window, last: Call) -> None:
         """Run the window's calls again up to this one, and replay each that gives bad results."""
         try:
-            with _or_else(lambda failure: self._unexplained(window, last, failure)):
-                while last in window.calls[window.position :]:
-                    window.position += 1
-                    self._redo(window, window.calls[window.position - 1])
+            while last in window.calls[window.position :]:
+                window.position += 1
+                self._redo(window, window.calls[window.position - 1])
+        except Exception as error:
+            # A replay may fail where the call did not, as for lack of memory.
+            tolerate(error)
+            self._unexplained(window, last, error)
         finally:
             for call in window.calls[: window.position]:
                 self._mark_unseen_outputs(call, is_received=False)
@@ -55,7 +58,7 @@ class Replayer:
         is_new = not (call.routine.is_own and self._is_as_before(call, arguments))
         is_received = False
         if info.replays.take(urgent=is_new):
-            with _or_else(lambda failure: None):
+            with tolerating():
                 self._replay(call, arguments, checks_loss=False)
                 is_received = call.rests_on_others
             info.replays.done()
@@ -80,7 +83,7 @@ class Replayer:
         """What one update made and a later step's update reads is the optimizer's state."""
         for index in call.bad_results:
             trail = trail_of(call.results[index])
-            if trail is None or trail.deliberate or not _is_computed(trail):
+            if trail is None or trail.deliberate or trail.culprit.origin not in _COMPUTED:
                 continue
             earlier = [i for i, each in enumerate(trail.chain) if each.occurrence.step < call.step]
             last = trail.chain[earlier[-1]] if earlier else None
@@ -223,17 +226,3 @@ class Replayer:
         for call in reversed(window.calls[: window.calls.index(last) + 1]):
             if detection := unreproduced(call, since, failure, self.recorder):
                 raise HarmFound(detection)
-
-
-@contextlib.contextmanager
-def _or_else(fall_back: Callable[[Exception], None]) -> Iterator[None]:
-    """A replay may fail where the call did not, as for lack of memory."""
-    try:
-        yield
-    except Exception as error:
-        tolerate(error)
-        fall_back(error)
-
-
-def _is_computed(trail: Trail) -> bool:
-    return trail.culprit.origin in (Origin.COMPUTED, Origin.BATCH)
