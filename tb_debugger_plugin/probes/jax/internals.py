@@ -66,6 +66,10 @@ Scope: Any = source_info_util.Scope
 Transform: Any = source_info_util.Transform
 ClosedJaxpr: Any = core.ClosedJaxpr
 Jaxpr: Any = core.Jaxpr
+as_function: Any = core.jaxpr_as_fun
+jaxprs_in: Any = core.jaxprs_in_params
+# The traceback and name stack that an op would get if it were traced here.
+source_now: Any = source_info_util.current
 _AS_IT_IS = contextlib.nullcontext()
 # How far out `jacrev` can be from our hook, in frames.
 _JACOBIAN_DEPTH = 6
@@ -200,11 +204,6 @@ def labelled(tensor: Any, label: Any) -> Any:
         return jax.lax.copy_p.bind(tensor)
 
 
-def source_now() -> Any:
-    """The traceback and name stack that an op would get if it were traced here."""
-    return _sources.current()
-
-
 def with_name(element: Any) -> contextlib.AbstractContextManager[Any]:
     """Add anything with a method `wrap` to the name stack."""
     stack = _sources.NameStack((*_sources.current_name_stack().stack, element))
@@ -252,10 +251,6 @@ def known_as(function: Callable[..., Any], jaxpr: Any, name: str) -> Callable[..
     return function
 
 
-def jaxprs_in(equation: Any) -> Iterator[Any]:
-    yield from _core.jaxprs_in_params(equation.params)
-
-
 def manual_axes(params: dict[str, Any]) -> list[Any]:
     """Those that a `shard_map` maps over, the last of its mesh first."""
     manual = params.get("newly_manual_axes") or params.get("manual_axes", ())
@@ -301,11 +296,6 @@ def bind(equation: Any, arguments: Sequence[Any], subfunction: Any = None) -> li
 def shard_results(results: Sequence[Any], equation: Any) -> Any:
     """As the function of a `shard_map` must give them."""
     return _ad.ft.flatten(list(results)).with_aux(equation.params["out_specs"])
-
-
-def as_function(closed: Any) -> Callable[..., Any]:
-    function: Callable[..., Any] = _core.jaxpr_as_fun(closed)
-    return function
 
 
 def traced_params(traced: Any) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from tb_debugger_plugin.probes.profiling.frameworks import BusyError
 
 _native: Any = lib._profiler
 STARTS = [(_native, "ProfilerSession")]
+serve = jax.profiler.start_server
 
 
 def is_in_use() -> bool:
@@ -40,10 +41,6 @@ def start() -> Callable[[Path], None]:
             raise
 
     return stop
-
-
-def serve(port: int) -> None:
-    jax.profiler.start_server(port)
 
 
 def _wait_for_devices() -> None:

@@ -1,6 +1,5 @@
 """The probe's uses of TensorFlow's semi-private API, but for those in `profiler.py`."""
 
-import contextlib
 import re
 import threading
 import weakref
@@ -25,6 +24,7 @@ from tb_debugger_plugin.probes.support.patches import Patches, Place
 
 EagerTensor = ops.EagerTensor
 add_op_callback = op_callbacks.add_op_callback
+is_eager: Callable[[], bool] = context.executing_eagerly
 is_taping: Callable[[], bool] = record.could_possibly_record
 pause_taping = record.stop_recording
 parse_saved_model = loader_impl.parse_saved_model
@@ -99,10 +99,6 @@ def collective_timeout(strategy: Any) -> float:
 
 def is_new_tape(tape: Any) -> bool:
     return tape._tape is None
-
-
-def is_eager() -> bool:
-    return bool(context.executing_eagerly())
 
 
 def run_op(op_type: str, inputs: Sequence[Any], attributes: Sequence[Any], count: int) -> list[Any]:
@@ -228,17 +224,12 @@ def is_compiled_by_xla(function: Any) -> bool:
 def with_more_outputs(function: Any, tensors: Sequence[Any]) -> Any:
     """A function of the same graph that also returns these tensors of it."""
     graph = function.graph
-    with _outputs(graph, [*graph.outputs[: output_count(function)], *tensors]):
+    own = graph.outputs
+    graph.outputs = [*own[: output_count(function)], *tensors]
+    try:
         attributes = dict(function.cached_definition.attr)
         attributes.pop("_construction_context", None)
         return atomic_function.from_func_graph(function.name + b"_guarded", graph, attributes)
-
-
-@contextlib.contextmanager
-def _outputs(graph: Any, outputs: list[Any]) -> Iterator[None]:
-    own, graph.outputs = graph.outputs, outputs
-    try:
-        yield
     finally:
         graph.outputs = own
 

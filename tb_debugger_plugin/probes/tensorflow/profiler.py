@@ -13,6 +13,7 @@ from tb_debugger_plugin.probes.profiling.frameworks import BusyError
 from tb_debugger_plugin.wire.traces import HOST_TRACER_LEVEL
 
 STARTS = [(_pywrap_profiler, "ProfilerSession")]
+serve = tf.profiler.experimental.server.start
 
 
 class _Level:
@@ -43,7 +44,3 @@ def start() -> Callable[[Path], None]:
             shutil.copytree(scratch.name, folder)
 
     return stop
-
-
-def serve(port: int) -> None:
-    tf.profiler.experimental.server.start(port)

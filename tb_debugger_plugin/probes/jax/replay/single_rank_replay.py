@@ -119,7 +119,7 @@ def _bytes(jaxpr: Any) -> int:
     total = sum(map(_size, jaxpr.invars))
     for equation in jaxpr.eqns:
         is_mapped = equation.primitive.name == "shard_map"
-        inner = sum(map(_bytes, internals.jaxprs_in(equation)))
+        inner = sum(map(_bytes, internals.jaxprs_in(equation.params)))
         total += sum(map(_size, equation.outvars))
         total += inner * (equation.params["mesh"].size if is_mapped else 1)
     return total
