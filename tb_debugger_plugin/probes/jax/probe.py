@@ -94,11 +94,8 @@ class JaxProbe(ReplayProbe):
                 warn(f"watch({name!r}) does nothing in a jitted function of a job.")
         elif not self.boundary.is_off:
             self._watches_compiled = True
-            note = functools.partial(self._note_watched, name, frames.stack(sys._getframe()))
-            jax.debug.callback(note, tensor)
-
-    def _note_watched(self, name: str, stack: Stack, value: Any) -> None:
-        self._watched.append((value, name, stack))
+            stack = frames.stack(sys._getframe())
+            jax.debug.callback(lambda value: self._watched.append((value, name, stack)), tensor)
 
     def before_call(
         self, arguments: Sequence[Any], params: dict[str, Any], is_fixed: bool
@@ -121,7 +118,8 @@ class JaxProbe(ReplayProbe):
         key = (is_fixed, is_given_global, *(params[each] for each in _OPTIONS))
         if key not in known:
             arrays = (each for each in arguments if self.tensors.is_tensor(each))
-            device = self.tensors.describe(max(arrays, key=_spread, default=0)).device
+            widest = max(arrays, key=lambda each: each.sharding.num_devices, default=0)
+            device = self.tensors.describe(widest).device
             is_shared = is_given_global or (self._is_in_job and shards.spans_processes(params))
             details = device, source, is_shared, self.trainer
             routine = JaxRoutine(params, *details)
@@ -171,7 +169,3 @@ class JaxProbe(ReplayProbe):
     def on_failed_check(self, token: Call) -> None:
         if token.routine.trains:
             self.run(self.engine.on_exception, FloatingPointError("a result is not finite"))
-
-
-def _spread(array: Any) -> int:
-    return int(array.sharding.num_devices)

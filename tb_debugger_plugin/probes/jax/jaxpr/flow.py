@@ -64,7 +64,7 @@ class Flow:
         for node in body.nodes:
             equation = node.equation
             operands = [read(each) for each in equation.invars]
-            if _is_loss(node):
+            if node.is_loss:
                 self.trains = self._is_marked = True
                 unscaled = _mark_loss(equation.invars[0], values, makers)
                 results = [read(equation.invars[0])]
@@ -111,10 +111,6 @@ class Flow:
             next((each for each in values if each.role is not Role.OUTPUT), _PLAIN)
             for values in zip(*branches, strict=True)
         ]
-
-
-def _is_loss(node: Node) -> bool:
-    return node.label() is marks.LOSS and not node.setting.is_differentiated
 
 
 def _mark_loss(variable: Any, values: dict[Any, _Value], makers: dict[Any, Node]) -> Any:

@@ -1,5 +1,6 @@
 """Marks, as JAX differentiates, what a jaxpr alone does not tell. None changes what is compiled."""
 
+from dataclasses import dataclass
 from typing import Any
 
 # These hold jaxprs, whose equations get marks of their own.
@@ -23,19 +24,17 @@ class Label(_Unseen):
 LOSS, PARAMETER = Label(), Label()
 
 
+@dataclass(eq=False, slots=True)
 class Rule(_Unseen):
     """In the name stack of all that a derivative rule binds: the op itself, and its slope.
 
     Part of a slope is computed in the forward pass. To a user it belongs to the backward pass.
     """
 
-    __slots__ = ("function", "power", "primitive")
-
-    def __init__(self, primitive: str, function: str, power: Any = None) -> None:
-        self.primitive = primitive
-        self.function = function
-        # The rule of `integer_pow` binds another, with a lower power.
-        self.power = power
+    primitive: str
+    function: str
+    # The rule of `integer_pow` binds another, with a lower power.
+    power: Any = None
 
     def is_primal(self, primitive: str, params: dict[str, Any]) -> bool:
         return primitive == self.primitive and params.get("y") == self.power

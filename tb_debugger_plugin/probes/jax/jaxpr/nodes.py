@@ -82,6 +82,10 @@ class Node:
         """It hands on one tensor as it is, and is no op to a user."""
         return self.primitive in _TRANSPARENT
 
+    @property
+    def is_loss(self) -> bool:
+        return self.label() is marks.LOSS and not self.setting.is_differentiated
+
     def label(self) -> marks.Label | None:
         names = self.equation.source_info.name_stack.stack if self.primitive == "copy" else ()
         return next((each for each in names if isinstance(each, marks.Label)), None)

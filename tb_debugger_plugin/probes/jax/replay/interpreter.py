@@ -65,7 +65,7 @@ class Interpreter:
         return self._observer.op(self._sites[node], operands, outputs)
 
     def _pass_on(self, node: Node, operand: Tracked) -> Tracked:
-        if node.label() == marks.LOSS and not node.setting.is_differentiated:
+        if node.is_loss:
             self._observer.loss(operand)
         if node.primitive in ("copy", "name", "sharding_constraint"):
             return operand
@@ -98,7 +98,7 @@ class Interpreter:
         is_batched = bool(node.bodies[0].jaxpr.outvars[0].aval.shape)
         if skipped := self._skip(node, operands):
             return skipped
-        loop = _Loop(self, self._observer, node, self._sites[node], node.bodies[1])
+        loop = _Loop(self, node, node.bodies[1])
         test = _compiled(node.bodies[0])
         while (going := np.asarray(test(*_tensors([*tests, *carry]))[0])).any():
             loop.begin()
@@ -121,7 +121,7 @@ class Interpreter:
         if skipped := self._skip(node, operands):
             return skipped
         carry, sequences = operands[fixed : fixed + carried], operands[fixed + carried :]
-        loop = _Loop(self, self._observer, node, self._sites[node], node.bodies[0])
+        loop = _Loop(self, node, node.bodies[0])
         rows: dict[int, Sequence[Tracked]] = {}
         is_flat = not node.setting.is_sharded
         for i in reversed(range(length)) if params["reverse"] else range(length):
@@ -188,17 +188,11 @@ class Interpreter:
 class _Loop:
     """Runs each iteration compiled, and again op by op where that gives non-finite values."""
 
-    def __init__(
-        self, interpreter: Interpreter, observer: Observer, node: Node, site: Site, body: Body
-    ) -> None:
-        self._interpreter, self._observer, self._site, self._body = (
-            interpreter,
-            observer,
-            site,
-            body,
-        )
+    def __init__(self, interpreter: Interpreter, node: Node, body: Body) -> None:
+        self._interpreter, self._body = interpreter, body
+        self._observer, self._site = interpreter._observer, interpreter._sites[node]
         self._name = f"the {node.primitive} loop"
-        if line := site.op.line:
+        if line := self._site.op.line:
             self._name += f" on line {line.line}"
         self._number = self._spoiled = 0
 
