@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from benchmarks import synthetic
 from benchmarks.scaling.costs import Cost, measured
 from tb_debugger_plugin.messages.graph import Graph, StepKey
-from tb_debugger_plugin.probes.link import Link
+from tb_debugger_plugin.probes.link.link import Link
 from tests.support.processes import TensorBoard
 from tests.support.toy import program_start
 from tests.support.waiting import wait_for

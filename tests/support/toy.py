@@ -38,7 +38,7 @@ from tb_debugger_plugin.messages.graph import (
     StepKey,
     TensorId,
 )
-from tb_debugger_plugin.probes.link import Link
+from tb_debugger_plugin.probes.link.link import Link
 from tb_debugger_plugin.tensors.health import health_of
 
 KEY = StepKey(targets="train")

@@ -66,7 +66,9 @@ class Link:
         self._changed = threading.Condition()
         self._attempt: Connection | None = None
         self._connection: Connection | None = None
-        self._refused = self._warned = False
+        self._refused = False
+        # Whether it has told the user that the server was lost, or turned the program away.
+        self.has_warned = False
         self._closing = threading.Event()
         self._thread = threading.Thread(
             target=self._keep_connected, args=[Connection], name="tb-debugger-link", daemon=True
@@ -77,11 +79,6 @@ class Link:
     def connected(self) -> bool:
         """Whether a server has sent its settings, and was heard from lately."""
         return self._connection is not None
-
-    @property
-    def has_warned(self) -> bool:
-        """Whether it has told the user that the server was lost, or turned the program away."""
-        return self._warned
 
     def wait_for_server(self, timeout: float | None) -> bool:
         """With a timeout, it also gives up as soon as an attempt has been refused."""
@@ -195,6 +192,6 @@ class Link:
             self._on_settings()
 
     def _warn(self, what: str) -> None:
-        if not self._warned and not self._closing.is_set():
-            self._warned = True
+        if not self.has_warned and not self._closing.is_set():
+            self.has_warned = True
             say(f"{speaker()}: {what}. The program runs on, and will connect when it can.")

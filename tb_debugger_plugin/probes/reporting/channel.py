@@ -16,7 +16,7 @@ from tb_debugger_plugin.probes.support.process import process, warn
 from tb_debugger_plugin.recording.writer import Writer
 
 if TYPE_CHECKING:
-    from tb_debugger_plugin.probes.link import Link
+    from tb_debugger_plugin.probes.link.link import Link
 
 
 class Channel:
@@ -35,7 +35,7 @@ class Channel:
         self.link: Link | None = None
         if options.debugger:
             # Not at the top: a program that connects to nothing should not pay for gRPC.
-            from tb_debugger_plugin.probes import link
+            from tb_debugger_plugin.probes.link import link
 
             # Python 3.12 starts no thread once it is ending.
             with contextlib.suppress(RuntimeError):

@@ -22,7 +22,7 @@ from tb_debugger_plugin.probes.support.process import process, speaker
 from tb_debugger_plugin.probes.support.terminal import say
 
 if TYPE_CHECKING:
-    from tb_debugger_plugin.probes.link import Link
+    from tb_debugger_plugin.probes.link.link import Link
 
 # Long enough for a server that is up to hand over its breakpoints before the first step.
 _FIRST_CONTACT_SECONDS = 2.0

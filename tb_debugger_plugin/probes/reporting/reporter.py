@@ -47,6 +47,8 @@ class Reporter:
 
     def __init__(self, options: Options, framework: str, read_only: bool = False) -> None:
         self.framework = framework
+        # Whether a debugger was named.
+        self.is_linked = bool(options.debugger)
         self.findings: list[Finding] = []
         self.alarm = Alarm()
         self.catalog = Catalog()
@@ -81,11 +83,6 @@ class Reporter:
     def settings(self) -> Settings:
         link = self._connection.link
         return link.settings if link else _NO_SETTINGS
-
-    @property
-    def is_linked(self) -> bool:
-        """Whether a debugger was named."""
-        return bool(self._options.debugger)
 
     @property
     def is_open(self) -> bool:
