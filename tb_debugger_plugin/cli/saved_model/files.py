@@ -18,6 +18,7 @@ _NPY, _ZIP, _PICKLE = b"\x93NUMPY", b"PK", b"\x80"
 _KEY = re.compile(r"\[((?:[^\[\]]|\[[^\[\]]*\])*)\]")
 _DAMAGE = ValueError, EOFError, RuntimeError, SyntaxError
 _ZIP_DAMAGE = zipfile.BadZipFile, zlib.error, tokenize.TokenError
+_is_file = os.path.isfile
 
 
 def exists(text: str) -> bool:
@@ -50,10 +51,6 @@ def _parse(text: str) -> tuple[str, str | None]:
         return _path(text), None
     path, key = next((each for each in splits if _is_file(each[0])), splits[-1])
     return path, _unquoted(key) or None
-
-
-def _is_file(path: str) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113
 
 
 def _path(text: str) -> str:
