@@ -21,13 +21,13 @@ class File(NamedTuple):
     # Its number among the files of one name and time.
     repeat: int
     path: str
-    device: str
-    # For a value, as its path tells them.
-    node: str
-    slot: str
-    debug_op: str
     # When it last changed on this disk, in seconds.
     changed: float
+    device: str = ""
+    # For a value, as its path tells them.
+    node: str = ""
+    slot: str = ""
+    debug_op: str = ""
 
 
 def list_files(root: Path, errors: list[str]) -> list[File]:
@@ -71,14 +71,7 @@ def _entries(folder: Path, errors: list[str]) -> list[os.DirEntry[str]]:
         return []
 
 
-def _describe(
-    entry: os.DirEntry[str],
-    kind: Kind,
-    device: str = "",
-    node: str = "",
-    slot: str = "",
-    debug_op: str = "",
-) -> File | None:
+def _describe(entry: os.DirEntry[str], kind: Kind, *names: str) -> File | None:
     """None for a link, which is never followed, and for a pipe, which would block."""
     match = layout.TIME.search(entry.name)
     try:
@@ -90,4 +83,4 @@ def _describe(
     # A copy may keep its original's time of modification.
     changed = max(status.st_mtime, status.st_ctime)
     repeat = int(match[2] or 0)
-    return File(int(match[1]), kind, repeat, entry.path, device, node, slot, debug_op, changed)
+    return File(int(match[1]), kind, repeat, entry.path, changed, *names)
