@@ -12,9 +12,8 @@ from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Graph, SourceFile, StepKey
 from tb_debugger_plugin.messages.log import CAPACITY, Event
 from tb_debugger_plugin.messages.stream import Message
-from tb_debugger_plugin.recording.dropped import Lost, pack_dropped
 from tb_debugger_plugin.recording.folder import Folder, NoRoomError
-from tb_debugger_plugin.recording.framing import Kind, frame
+from tb_debugger_plugin.recording.framing import Kind, Lost, frame, pack_dropped
 from tb_debugger_plugin.recording.history import pack_rows
 from tb_debugger_plugin.recording.layout import Stream
 from tb_debugger_plugin.sizes import MIN_DISK

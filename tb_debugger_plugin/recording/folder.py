@@ -5,7 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from tb_debugger_plugin.recording.dropped import Lost
+from tb_debugger_plugin.recording.framing import Lost
 from tb_debugger_plugin.recording.layout import Segment, Stream
 
 _EXPENDABLE = {Stream.VALUES: Lost.VALUES, Stream.STEPS: Lost.STEPS}

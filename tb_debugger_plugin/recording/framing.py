@@ -2,8 +2,9 @@
 
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Iterator
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 FORMAT = 1
 
@@ -22,6 +23,30 @@ class Kind(IntEnum):
     STEPS = 3
     POSITION = 4
     DROPPED = 5
+
+
+class Lost(Enum):
+    """What was let go, in the order of a record's counts. A later release may add at the end."""
+
+    STEPS = "step"
+    VALUES = "value"
+    GRAPHS = "graph"
+    SOURCES = "source file"
+    FINDING_ARRAYS = "evidence array"
+    FINDINGS = "finding"
+
+
+_COUNTS = struct.Struct(f"<{len(Lost)}Q")
+
+
+def pack_dropped(dropped: Counter[Lost]) -> bytes:
+    return _COUNTS.pack(*(dropped[each] for each in Lost))
+
+
+def unpack_dropped(payload: bytes) -> Counter[Lost]:
+    if len(payload) < _COUNTS.size:
+        raise ValueError("the counts of what was dropped are cut short")
+    return Counter(dict(zip(Lost, _COUNTS.unpack_from(payload), strict=True)))
 
 
 def frame(kind: int, payload: bytes, version: int = FORMAT) -> bytes:

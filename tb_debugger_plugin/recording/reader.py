@@ -14,8 +14,7 @@ from tb_debugger_plugin.messages.events import ProgramStart, StepStart
 from tb_debugger_plugin.messages.graph import Graph
 from tb_debugger_plugin.messages.stream import Message
 from tb_debugger_plugin.phrases import counted, first_few
-from tb_debugger_plugin.recording.dropped import Lost, unpack_dropped
-from tb_debugger_plugin.recording.framing import FORMAT, Kind, Scan
+from tb_debugger_plugin.recording.framing import FORMAT, Kind, Lost, Scan, unpack_dropped
 from tb_debugger_plugin.recording.history import ROW_SIZE, History
 from tb_debugger_plugin.recording.layout import Segment, Stream
 from tb_debugger_plugin.recording.sweep import SIZES, Sweep

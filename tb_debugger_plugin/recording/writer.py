@@ -14,7 +14,7 @@ from tb_debugger_plugin.messages.graph import Graph, SourceFile
 from tb_debugger_plugin.messages.log import Event
 from tb_debugger_plugin.messages.stream import Message
 from tb_debugger_plugin.recording.archive import Archive
-from tb_debugger_plugin.recording.dropped import Lost
+from tb_debugger_plugin.recording.framing import Lost
 
 _INTERVAL_SECONDS = 0.25
 # How long a flush waits for a disk that does not answer.

@@ -15,8 +15,8 @@ from tb_debugger_plugin.messages.events import Content, ProgramEnd, StepEnd, Ste
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Graph, SourceFile, StepKey, TensorId
 from tb_debugger_plugin.recording import load, writer
-from tb_debugger_plugin.recording.dropped import Lost
 from tb_debugger_plugin.recording.folder import Folder
+from tb_debugger_plugin.recording.framing import Lost
 from tb_debugger_plugin.recording.history import History
 from tb_debugger_plugin.recording.layout import Stream
 from tb_debugger_plugin.recording.reader import Reader
