@@ -7,6 +7,7 @@ import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -47,11 +48,9 @@ def new_run_folder(logdir: Path) -> Path:
     root.mkdir(parents=True, exist_ok=True)
     for number in count():
         folder = root / (f"{stamp}_{number}" if number else stamp)
-        try:
+        with suppress(FileExistsError):
             folder.mkdir()
-        except FileExistsError:
-            continue
-        break
+            break
     return folder
 
 

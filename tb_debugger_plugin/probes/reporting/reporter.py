@@ -10,7 +10,7 @@ from pathlib import Path
 from tb_debugger_plugin.control.conditions import Condition
 from tb_debugger_plugin.control.coverage import Unmatched, is_stepping, is_unmatched
 from tb_debugger_plugin.control.decide import AtOutput, AtStep, Reason, Stop, decide
-from tb_debugger_plugin.control.settings import Goal, Settings, ToOp, ToStep, Until
+from tb_debugger_plugin.control.settings import Settings, ToOp, ToStep, Until
 from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
 from tb_debugger_plugin.diagnosis.nonfinite.explain import HISTORY_STEPS, explain
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
@@ -144,7 +144,7 @@ class Reporter:
         if self._connection.link:
             self._met.clear()
             unmatched = bool(self.history) and self._unmatched.is_new(
-                self.settings.goal, self._lacks
+                self.settings.goal, lambda goal: is_unmatched(goal, self.catalog.ops())
             )
             if stop := self._stop_at(AtStep(step, unmatched)):
                 self.pause(stop, step, None, program)
@@ -269,6 +269,3 @@ class Reporter:
             if link.connected and (action == "pause" or self.settings.may_pause):
                 say(f"{speaker()}: paused. Look around in the Debugger tab, then click Continue.")
                 self.pause(Stop(Reason.FINDING, "on a finding"), step, None, program)
-
-    def _lacks(self, goal: Goal) -> bool:
-        return is_unmatched(goal, self.catalog.ops())

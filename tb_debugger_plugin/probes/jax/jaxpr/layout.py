@@ -80,6 +80,7 @@ class Layout:
             name = self._numbering.name(f"{scope}/{label}" if scope else label)
         phase = Phase.OPTIMIZER if is_update else Phase.FORWARD
         avals = [each.aval for each in node.equation.outvars]
+        dtypes = (str(getattr(each, "dtype", "token")) for each in avals)
         op = Op(
             name,
             op_type,
@@ -87,7 +88,7 @@ class Layout:
             Phase.BACKWARD if setting.is_backward else phase,
             self._device,
             tuple(each or TensorId(name, i, INPUT) for i, each in enumerate(operands)),
-            tuple(Output(TensorId(name, i), _dtype(each)) for i, each in enumerate(avals)),
+            tuple(Output(TensorId(name, i), dtype) for i, dtype in enumerate(dtypes)),
             setting.frames,
             tuple(tuple(getattr(each, "shape", ())) for each in avals),
         )
@@ -95,7 +96,3 @@ class Layout:
             IndexMap() if node.bodies else primitives.index_map(node.equation, setting.is_sharded)
         )
         return Site(op, primitives.function_of(primitive), index_map, setting.gradient_of)
-
-
-def _dtype(aval: Any) -> str:
-    return str(getattr(aval, "dtype", "token"))

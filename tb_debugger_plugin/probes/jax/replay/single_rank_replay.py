@@ -52,7 +52,8 @@ class SingleRankReplay:
         if self._first is None and self.fits and budget.has_room(self._argument_bytes):
             budget.charge(self, self._argument_bytes)
             with _alone() as device:
-                self._first = [whole(_own_copy(each), device) for each in arguments]
+                own = (each.copy() if isinstance(each, np.ndarray) else each for each in arguments)
+                self._first = [whole(each, device) for each in own]
 
     def replay(
         self, arguments: Sequence[Tracked], observer: Observer, lay_out: Callable[[Body], Layout]
@@ -104,10 +105,6 @@ def _alone() -> Iterator[Any]:
         device = jax.local_devices()[0]
     with internals.without_mesh(), jax.default_device(device):
         yield device
-
-
-def _own_copy(tensor: Any) -> Any:
-    return tensor.copy() if isinstance(tensor, np.ndarray) else tensor
 
 
 def _is_same(first: Any, second: Any) -> bool:

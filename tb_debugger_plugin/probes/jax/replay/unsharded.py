@@ -79,16 +79,12 @@ def _equation(equation: Any, operands: list[Any]) -> Sequence[Any]:
     if name == "all_gather_invariant":
         axis, tiled = params["all_gather_dimension"], params["tiled"]
         return [jax.lax.all_gather(operands[0], params["axis_name"], axis=axis, tiled=tiled)]
-    params = {key: None if _is_sharding(value) else value for key, value in params.items()}
+    params = {k: None if isinstance(v, jax.sharding.Sharding) else v for k, v in params.items()}
     if name in _PLAIN:
         params["axis_index_groups"] = None
     primitive = _PLAIN.get(name, equation.primitive)
     results = primitive.bind(*operands, **primitive.get_bind_params(params))
     return list(results) if primitive.multiple_results else [results]
-
-
-def _is_sharding(value: Any) -> bool:
-    return isinstance(value, jax.sharding.Sharding)
 
 
 def _scan(params: dict[str, Any], operands: list[Any]) -> Sequence[Any]:

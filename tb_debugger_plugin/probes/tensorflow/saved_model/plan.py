@@ -74,7 +74,8 @@ def saved_plan(graph: Any, feeds: Sequence[Any], fetches: Sequence[Any]) -> Save
     used = {*plan.outputs, *(name for node in plan.nodes for name in node.inputs)}
     for op, node in nodes.items():
         node.is_used = not used.isdisjoint(node.outputs)
-        if _ROUTES.fullmatch(op.type) or any(map(_goes_back, op.inputs)):
+        goes_back = any(each.op.type.endswith("NextIteration") for each in op.inputs)
+        if _ROUTES.fullmatch(op.type) or goes_back:
             node.kind = Kind.PASS
         if node.kind is Kind.PASS:
             sources = node.inputs if op.type == "IdentityN" else node.inputs[:1] * 2
@@ -91,10 +92,6 @@ def _is_resource(op: Any) -> bool:
     is_handle = [each.dtype == tf.resource for each in op.outputs] == [True]
     is_source = not op.inputs and op.type not in ("VarHandleOp", "Placeholder")
     return is_source and (is_handle or "HashTable" in op.type)
-
-
-def _goes_back(tensor: Any) -> bool:
-    return bool(tensor.op.type.endswith("NextIteration"))
 
 
 def _before(op: Any, fed: set[str]) -> list[Any]:
