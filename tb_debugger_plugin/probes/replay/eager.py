@@ -97,7 +97,7 @@ class EagerSteps:
         if not self._steps.trains:
             kept = [self._tracker.keep(each) for each in outputs]
             where = self._steps.number, self._steps.key
-            self._checks.later(lambda: self._checks.pending.add_outputs(kept, *where))
+            self._checks.queue.add(lambda: self._checks.pending.add_outputs(kept, *where))
 
     def abandoned_loss(self) -> Detection | None:
         """A program that tests its loss and stops never differentiates the bad one."""

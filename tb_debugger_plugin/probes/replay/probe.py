@@ -102,4 +102,4 @@ class ReplayProbe(Probe):
         self.engine.finish()
 
     def _stop(self) -> None:
-        self.engine.checks.abandon()
+        self.engine.checks.queue.clear()

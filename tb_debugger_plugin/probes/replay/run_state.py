@@ -35,9 +35,9 @@ class RunState:
 
     def begin(self, key: StepKey, trains: bool, length: int = 1) -> None:
         if trains and not self.steps.trains:
-            self.checks.later(self.checks.pending.clear)
+            self.checks.queue.add(self.checks.pending.clear)
         elif not (trains or self.steps.trains) and key == self.steps.key:
-            self.checks.later(self._report_pending_output)
+            self.checks.queue.add(self._report_pending_output)
         self.steps.begin(key, length)
         if trains:
             self.steps.note_training(length)

@@ -43,14 +43,14 @@ class Checks:
         self._tracker = tracker
         self._end_step = end_step
         self._report = report
-        self._queue = CheckQueue()
+        self.queue = CheckQueue()
         self._scales: dict[str, float] = {}
         self._has_warned = False
 
     def drain(self, wait: bool = False) -> None:
         while True:
             with self.reporting():
-                return self._queue.drain(wait)
+                return self.queue.drain(wait)
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
@@ -68,13 +68,6 @@ class Checks:
             self.replayer.recorder.newest = None
             self._report(detection)
 
-    def later(self, run: Callable[[], None]) -> None:
-        """Run it after the checks that are waiting now."""
-        self._queue.add(run)
-
-    def abandon(self) -> None:
-        self._queue.clear()
-
     def add_scale(self, port: Port, scale: Any, step: int) -> None:
         """As that step left it. Compiled code shows a skipped update only by a scale that fell."""
 
@@ -86,7 +79,7 @@ class Checks:
 
         if not self._tensors.describe(scale).shape:
             measure = self._tensors.means([self._tracker.keep(scale)])
-            self._queue.add(check, measure)
+            self.queue.add(check, measure)
 
     # Calls that train
 
@@ -100,11 +93,11 @@ class Checks:
         """`closing` are the results that end the window, if this call does."""
         squares = None if closing is None else self._squares(closing)
         check = functools.partial(self._check_step, window, call, losses, closing or (), squares)
-        self._queue.add(check, losses, squares)
+        self.queue.add(check, losses, squares)
 
     def add_end(self, window: Window, closing: Sequence[ResultRef]) -> None:
         squares = self._squares(closing)
-        self._queue.add(functools.partial(self._check_end, window, closing, squares), squares)
+        self.queue.add(functools.partial(self._check_end, window, closing, squares), squares)
 
     def _squares(self, links: Sequence[ResultRef]) -> Measure:
         return self._tensors.squares([call.results[slot] for call, slot in links])
@@ -207,7 +200,7 @@ class Checks:
         kept = list(call.results.values())
         squares = self._tensors.squares(kept)
         check = functools.partial(self._check_call, call, squares, is_output, window)
-        self._queue.add(check, squares, size=sum(self._tensors.size(t.tensor) for t in kept))
+        self.queue.add(check, squares, size=sum(self._tensors.size(t.tensor) for t in kept))
 
     def _check_call(
         self, call: Call, squares: Measure, is_output: bool, window: Callable[[], Window | None]
@@ -262,7 +255,7 @@ class Checks:
             for port, tracked in state:
                 self._check_state(port, tracked, key)
 
-        self._queue.add(check)
+        self.queue.add(check)
 
     def add_loss(self, loss: Tracked, frames: Stack, step: int, key: StepKey) -> Measure:
         def check() -> None:
@@ -275,7 +268,7 @@ class Checks:
                 raise HarmFound(Detection(harm, step, key))
 
         mean = self._tensors.means([loss])
-        self._queue.add(check, mean)
+        self.queue.add(check, mean)
         return mean
 
     def add_gradients(
@@ -300,7 +293,7 @@ class Checks:
 
         parameters = [tracked for port, tracked in state if port.role is Role.PARAMETER]
         squares = self._tensors.squares([*(tracked for _, tracked in gradients), *parameters])
-        self._queue.add(check, squares, loss)
+        self.queue.add(check, squares, loss)
 
 
 def _root(total: float | None) -> float | None:
