@@ -47,10 +47,8 @@ def _entries(folder: str) -> tuple[list[os.DirEntry[str]], list[os.DirEntry[str]
     files: list[os.DirEntry[str]] = []
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            try:
+            with suppress(OSError):
                 # The entry remembers this, so that asking again cannot fail.
                 entry.is_symlink()
                 (subfolders if entry.is_dir() else files).append(entry)
-            except OSError:
-                continue
     return subfolders, files

@@ -135,10 +135,9 @@ class Captures:
         self._tell(profiles.CollectGraphs(process.collects_graphs))
 
     def _pop(self) -> profiles.StartCapture | None:
-        try:
+        with contextlib.suppress(IndexError):
             return self._orders.pop()
-        except IndexError:
-            return None
+        return None
 
     def _call_off(self, why: str) -> bool:
         if order := self._pop():

@@ -164,7 +164,7 @@ class DumpReader:
             elif file.kind is Kind.VALUE:
                 content = self._value(event, file)
             elif (partition := read_partition(file.device, event.graph_def)).nodes:
-                self._steps.add_partition(partition)
+                self._steps.partitions[file.device] = partition
             else:
                 raise ValueError("the graph is empty")
         except FileNotFoundError:

@@ -24,9 +24,10 @@ class DumpSteps:
     def __init__(self) -> None:
         self.current: StepStart | None = None
         self.lacks_graph = False
+        # By device, those that have been read and are in no graph yet.
+        self.partitions: dict[str, Partition] = {}
         self._diagnosis = Diagnosis()
         self._graphs: dict[StepKey, Graph] = {}
-        self._partitions: dict[str, Partition] = {}
         self._source = Source({}, {})
         self._run_index = -1
         self._history: deque[StepEnd] = deque(maxlen=HISTORY_STEPS)
@@ -39,9 +40,6 @@ class DumpSteps:
         self._source = source
         yield from source.files.values()
 
-    def add_partition(self, partition: Partition) -> None:
-        self._partitions[partition.device] = partition
-
     def begin(self, step: int, metadata: Metadata | None, time: float) -> Iterator[Message]:
         """It follows the last step, whatever its number. With no metadata, it is of that kind."""
         yield from self.end()
@@ -52,7 +50,7 @@ class DumpSteps:
         if metadata:
             self._run_index, key = metadata.run_index, metadata.key
         else:
-            key = last.key if last and not self._partitions else StepKey()
+            key = last.key if last and not self.partitions else StepKey()
         following = last.step + 1 if last else 0
         self.current = StepStart(max(step, following), key, time)
         self._watcher, self._is_open = None, True
@@ -101,9 +99,9 @@ class DumpSteps:
             yield finding_of(harm, self.current, list(self._history), self._source.files.get)
 
     def _join(self, key: StepKey, earlier: Graph | None) -> Iterator[Message]:
-        if not self._partitions:
+        if not self.partitions:
             return
-        partitions, self._partitions = list(self._partitions.values()), {}
+        partitions, self.partitions = list(self.partitions.values()), {}
         graph = with_summarized_outputs(
             join_partitions(key, partitions, self._source.stacks, earlier)
         )

@@ -79,7 +79,7 @@ class Functions:
         written = routine.ports.written
         call = self._engine.calls.before(routine, arguments, written, stem, note)
         self._engine.calls.forget([arguments[slot] for slot in written])
-        return Pending(routine, call, arguments, given, before) if call else None
+        return Pending(routine, call, arguments, given, before)
 
     def after(self, pending: Pending, outputs: Sequence[Any]) -> None:
         routine, call, arguments, _, before = pending
