@@ -2,12 +2,15 @@
 # Makes sure that the browser tests have a Chromium: installs it if we may, or prints the command.
 set -eu
 
-if [ -n "${CHROMIUM:-}" ] || command -v chromium >/dev/null; then
+if [ -n "${CHROMIUM:-}" ] || command -v chromium-headless-shell >/dev/null ||
+    command -v chromium >/dev/null; then
     exit 0
 fi
 
 if command -v apt-get >/dev/null; then
-    install="apt-get update && apt-get install -y --no-install-recommends chromium"
+    # The tests are quicker in the headless shell, which not every distribution has.
+    get="apt-get install -y --no-install-recommends"
+    install="apt-get update && { $get chromium-headless-shell || $get chromium; }"
 elif command -v dnf >/dev/null; then
     install="dnf install -y chromium"
 else

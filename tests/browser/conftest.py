@@ -5,12 +5,15 @@ from benchmarks.page import browser
 from tests.browser.tab import Tab
 from tests.support.processes import TensorBoard
 
+# A test's page is gone before optimized code would repay its compilation.
+V8 = "--js-flags=--no-maglev --max-optimized-bytecode-size=0 --single-threaded-gc"
+
 
 @pytest.fixture(scope="package")
 def chromium():
     # Long enough for a program to import TensorFlow on a busy machine.
     expect.set_options(timeout=60_000)
-    with browser.chromium() as launched:
+    with browser.chromium(V8) as launched:
         yield launched
 
 
