@@ -37,6 +37,8 @@ def pytest_configure(config):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if not hasattr(config, "workerinput"):
+        paths = config.rootpath / "tests/support/startup", os.getenv("PYTHONPATH")
+        os.environ["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
         # A shell's background job ignores Ctrl+C, and so would every program that a test starts.
         signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -1,19 +1,15 @@
 """`tb-debugger` as a shell starts it."""
 
-import os
 import sys
-from pathlib import Path
 
 import psutil
 
+from tests.support.forks import WITHOUT_TENSORFLOW
 from tests.support.processes import Process, TensorBoard
 from tests.support.waiting import wait_for
 
 # In a process group of its own, so that a test can press Ctrl+C.
 IN_OWN_GROUP = "import os, runpy; os.setpgid(0, 0); runpy.run_module('tb_debugger_plugin')"
-# For a TensorBoard that the command starts. Importing TensorFlow would be most of its time.
-_PATHS = [Path(__file__).parents[1] / "support" / "without_tensorflow", os.getenv("PYTHONPATH")]
-WITHOUT_TENSORFLOW = {"PYTHONPATH": os.pathsep.join(str(path) for path in _PATHS if path)}
 
 
 class Command(Process):

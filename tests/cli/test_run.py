@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from tb_debugger_plugin.recording import load
-from tests.cli.shell import WITHOUT_TENSORFLOW, Command, wait_until_ended
+from tests.cli.shell import Command, wait_until_ended
+from tests.support.forks import PRELOADS, WITHOUT_TENSORFLOW
 from tests.support.processes import TensorBoard, python
 from tests.support.waiting import wait_for
 
@@ -29,6 +30,7 @@ def train(steps=6):
         optimizer.step()
 """
 GUILTY_LINE = 6
+TORCH = PRELOADS["torch"]
 QUIETLY = "    with contextlib.suppress(SystemExit): train()"
 
 
@@ -48,7 +50,8 @@ def write(folder, ending):
     ids=["healthy", "swallowed", "own exception", "in an exit handler"],
 )
 def test_exit_gives_status_3_for_a_finding_whatever_the_script_does(ending, status, tmp_path):
-    with Command("run", "--on-finding", "exit", write(tmp_path, ending), cwd=tmp_path) as command:
+    script = write(tmp_path, ending)
+    with Command("run", "--on-finding", "exit", script, cwd=tmp_path, preload=TORCH) as command:
         command.finish(status)
         assert not re.search(r'File ".*tb_debugger_plugin', command.stderr)
     (recording,) = load(tmp_path / "debugger_logs")
@@ -59,7 +62,7 @@ def test_a_running_program_is_one_program_to_report_and_to_tensorboard(tmp_path)
     script = write(tmp_path, "train(); print('trained'); threading.Event().wait()")
     with TensorBoard(tmp_path, "--debugger_port", 0) as board:
         flags = "--debugger", board.debugger_port, "--on-finding", "continue", "--logdir", tmp_path
-        with Command("run", *flags, script) as command:
+        with Command("run", *flags, script, preload=TORCH) as command:
             command.expect("trained")
             with python("-m", "tb_debugger_plugin", "report", tmp_path, "--json") as report:
                 (program,) = json.loads(report.finish())["programs"]

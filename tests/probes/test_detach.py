@@ -1,10 +1,9 @@
 import pytest
 
-from tests.support.processes import python
+from tests.support.processes import on_keras, python
 
 PROGRAM = """
 import os, sys, types
-os.environ["KERAS_BACKEND"] = sys.argv[1]
 import keras, numpy as np
 import tb_debugger_plugin as debugger
 
@@ -39,5 +38,5 @@ assert [recording.steps for recording in debugger.load("logs")] == [1, 1]
 @pytest.mark.parametrize("back_end", ["torch", "jax", "tensorflow"])
 def test_detaching_takes_every_patch_off_and_attaching_again_works(back_end, tmp_path):
     (tmp_path / "train.py").write_text(PROGRAM)
-    with python("train.py", back_end, cwd=tmp_path) as program:
+    with python("train.py", cwd=tmp_path, **on_keras(back_end)) as program:
         program.finish()

@@ -33,8 +33,10 @@ PRELOADS = {
 }
 # A script with one of these words may care about what has been imported, or under which settings.
 _MINDS_IMPORTS = re.compile(r"\b(environ|putenv|sys\.modules|sys\.meta_path)\b")
+# For a TensorBoard that a program starts. Importing TensorFlow would be most of its time.
+WITHOUT_TENSORFLOW = {"TENSORBOARD_WITHOUT_TENSORFLOW": "1"}
 # Nothing reads these as it is imported, so programs that differ in them can share a server.
-_READ_LATE = ("PYTEST_CURRENT_TEST", "GLOO_SOCKET_IFNAME", strict.VARIABLE)
+_READ_LATE = ("PYTEST_CURRENT_TEST", "GLOO_SOCKET_IFNAME", strict.VARIABLE, *WITHOUT_TENSORFLOW)
 
 
 def preload_for(arguments, cwd):
@@ -65,7 +67,8 @@ class Servers(contextlib.ExitStack):
         return self
 
     def get(self, modules, env):
-        env = {name: value for name, value in env.items() if name not in _READ_LATE}
+        late = _READ_LATE if "keras" in modules else (*_READ_LATE, "KERAS_BACKEND")
+        env = {name: value for name, value in env.items() if name not in late}
         key = tuple(modules), frozenset(env.items())
         if key not in self._servers:
             self._servers[key] = self.enter_context(_Server(modules, env))
@@ -77,6 +80,7 @@ class _Server(contextlib.ExitStack):
 
     def __init__(self, modules, env):
         super().__init__()
+        self._env = env
         self._lock = threading.Lock()
         self._log = self.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         self._channel, theirs = socket.socketpair()
@@ -92,7 +96,7 @@ class _Server(contextlib.ExitStack):
     def start(self, arguments, cwd, env, stdout, stderr):
         """None, if the imports have started threads."""
         paths = {"cwd": Path(cwd or "").absolute(), "stdout": stdout, "stderr": stderr}
-        late = {name: env[name] for name in _READ_LATE if name in env}
+        late = dict(env.items() - self._env.items())
         pid = self.ask(arguments=arguments, env=late, **paths)
         return pid and Fork(self, pid, arguments)
 

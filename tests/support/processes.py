@@ -106,9 +106,7 @@ def python(*arguments, fresh=False, **options):
 
 def on_keras(backend):
     """The options of `python` for a Keras program. Keras takes its back end as it is imported."""
-    if backend == "tensorflow":
-        return {"preload": PRELOADS[backend]}
-    return {"env": {"KERAS_BACKEND": backend}}
+    return {"env": {"KERAS_BACKEND": backend}, "preload": PRELOADS[backend]}
 
 
 def _starting(arguments, fresh, options):

@@ -1,0 +1,13 @@
+"""Every Python that a test starts runs this first, since its folder is on PYTHONPATH."""
+
+import gc
+import os
+import sys
+import types
+
+# At the default of 700, an import of a framework walks all of its objects many times over.
+gc.set_threshold(50_000)
+
+if "TENSORBOARD_WITHOUT_TENSORFLOW" in os.environ and "tensorboard.main" in sys.orig_argv:
+    # TensorBoard's own switch.
+    sys.modules["tensorboard.compat.notf"] = types.ModuleType("tensorboard.compat.notf")
