@@ -1,10 +1,12 @@
 """Exports real SavedModels, and runs them with our command and with TensorFlow's.
 
-Each line that it is sent names a folder, one of the last three functions, and its arguments.
+Each line from the port that it is given names a folder, one of the last three functions, and its
+arguments.
 """
 
 import json
 import os
+import socket
 import sys
 import traceback
 from pathlib import Path
@@ -178,8 +180,8 @@ def export(name, folder):
 
 
 if __name__ == "__main__":
-    answers = os.fdopen(os.dup(1), "w")
-    for line in sys.stdin:
+    lines = socket.create_connection(("localhost", int(sys.argv[1]))).makefile("rw")
+    for line in lines:
         folder, function, *arguments = json.loads(line)
         os.chdir(folder)
         for stream, name in ((1, "stdout"), (2, "stderr")):
@@ -189,4 +191,4 @@ if __name__ == "__main__":
         except Exception:
             traceback.print_exc()
             status = -1
-        print(status, file=answers, flush=True)
+        print(status, file=lines, flush=True)

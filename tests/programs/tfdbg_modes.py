@@ -1,9 +1,10 @@
 """Stock clients for the mode that never pauses and for dumps, all for the price of one import.
 
-Each line of input names a function and its arguments, and gets a line of JSON.
+Each line from the port that it is given names a function and its arguments, and gets a line of JSON.
 """
 
 import json
+import socket
 import sys
 
 import numpy as np
@@ -106,7 +107,8 @@ def read_dump(folder):
     return {"devices": dump.devices(), "outputs": dump.core_metadata.output_names, "values": values}
 
 
-for line in sys.stdin:
+lines = socket.create_connection(("localhost", int(sys.argv[1]))).makefile("rw")
+for line in lines:
     name, *arguments = json.loads(line)
     with tf.Graph().as_default():
-        print(json.dumps(globals()[name](*arguments), default=bytes.decode), flush=True)
+        print(json.dumps(globals()[name](*arguments), default=bytes.decode), file=lines, flush=True)

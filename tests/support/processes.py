@@ -1,5 +1,6 @@
 """Real programs and a real TensorBoard, in subprocesses."""
 
+import contextlib
 import json
 import os
 import re
@@ -102,6 +103,17 @@ def python(*arguments, fresh=False, **options):
     """
     interpreter = sys.executable if arguments[0] == "-c" else FRAMEWORK_PYTHON
     return Process(interpreter, *arguments, **_starting(arguments, fresh, options))
+
+
+@contextlib.contextmanager
+def conversation(script, **options):
+    """Start `script PORT`, which connects to the port. Gives this end, to write and read lines."""
+    with socket.create_server(("localhost", 0)) as listener:
+        listener.settimeout(120)
+        with python(script, listener.getsockname()[1], **options), listener.accept()[0] as channel:
+            channel.settimeout(280)
+            with channel.makefile("rw") as lines:
+                yield lines
 
 
 def on_keras(backend):

@@ -1,29 +1,22 @@
 """Many `saved-model` commands at the price of one import of TensorFlow."""
 
+import contextlib
 import json
-import os
-import signal
-import subprocess
-import sys
 
-from tests.support.processes import PROGRAMS
+from tests.support.forks import PRELOADS, WITHOUT_TENSORFLOW
+from tests.support.processes import PROGRAMS, conversation
 from tests.support.runner import Ran
 from tests.support.strict import assert_no_probe_failed
 
 
-class SavedModels:
+class SavedModels(contextlib.ExitStack):
     def __init__(self, store):
+        super().__init__()
         self._store = store
         # Where the latest command runs, and leaves `stdout` and `stderr`.
         self.folder = store
-        self._process = subprocess.Popen(
-            [sys.executable, "-u", PROGRAMS / "saved_models.py"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow"},
-            start_new_session=True,
-        )
+        options = {"env": WITHOUT_TENSORFLOW, "preload": PRELOADS["tensorflow"]}
+        self._lines = self.enter_context(conversation(PROGRAMS / "saved_models.py", **options))
 
     def model(self, name):
         path = self._store / name
@@ -33,11 +26,10 @@ class SavedModels:
         return path
 
     def start(self, *request):
-        print(json.dumps(list(map(str, (self.folder, *request)))), file=self._process.stdin)
-        self._process.stdin.flush()
+        print(json.dumps(list(map(str, (self.folder, *request)))), file=self._lines, flush=True)
 
     def finish(self):
-        status = int(self._process.stdout.readline())
+        status = int(self._lines.readline())
         ran = Ran(status, *(self.said(name) for name in ("stdout", "stderr")))
         assert_no_probe_failed(ran.stderr)
         return ran
@@ -48,10 +40,3 @@ class SavedModels:
     def call(self, *request):
         self.start(*request)
         return self.finish()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.communicate()
