@@ -16,7 +16,7 @@ PROTOC_VENV := .venv/protoc-$(GRPCIO_TOOLS)
 protoc = $(PROTOC_VENV)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: demo quick test test-unit test-oldest lint format bench bundle protos check-protos check-frontend chromium
+.PHONY: demo quick test test-unit test-newest test-oldest lint format bench bundle protos check-protos check-frontend chromium
 
 demo: .venv/demo.stamp bundle
 	$(BIN)/tb-debugger demo torch
@@ -29,16 +29,17 @@ test-unit: .venv/dev.stamp
 	$(BIN)/pytest --quiet \
 		$(addprefix tests/,unit control core diagnosis messages tensors wire test_structure.py)
 
-# Installs and static checks take one core each, so they run two at a time.
+# The shorter checks take turns beside the main suite, and use the time that it spends waiting.
 test:
-	$(MAKE) --jobs 2 .venv/dev.stamp chromium check-protos check-frontend lint $(OLDEST)/.stamp
-	$(MAKE) bundle
-	$(MAKE) test-oldest
+	$(MAKE) --jobs 2 .venv/dev.stamp chromium bundle $(PROTOC_VENV)/.stamp $(OLDEST)/.stamp
+	$(MAKE) --jobs 2 test-newest lint check-protos check-frontend test-oldest
+
+test-newest: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2
 
 # The server's tests, on the oldest Python and dependencies that we declare, with no framework.
 test-oldest: $(OLDEST)/.stamp
-	FRAMEWORK_PYTHON=$(abspath $(BIN))/python $(OLDEST)/bin/pytest --numprocesses 2 \
+	FRAMEWORK_PYTHON=$(abspath $(BIN))/python $(OLDEST)/bin/pytest --quiet -p no:cacheprovider \
 		$(addprefix tests/,control core recording server tensors web wire test_plugin.py) \
 		-k 'not at_random_moments'
 
