@@ -18,13 +18,23 @@ from tests.support import strict
 # Another one where the tests run on the oldest dependencies, with no framework.
 FRAMEWORK_PYTHON = os.environ.get("FRAMEWORK_PYTHON", sys.executable)
 _SERVER = Path(__file__).parent.parent / "programs" / "fork_server.py"
-_JAX = ("jax", "optax")
+
+
+def _probe(framework):
+    """Importing these changes nothing. They leave out gRPC, which a probe configures first."""
+    parts = "cli", "recording", "probes.api", "probes.attachment", "probes.link.link"
+    own = f"probes.{framework}.probe", f"probes.keras.on_{framework}"
+    return [f"tb_debugger_plugin.{name}" for name in (*parts, *own)]
+
+
+_JAX = ("jax", "optax", *_probe("jax"))
 # TensorBoard imports TensorFlow too, so they share a server.
-_TENSORFLOW = ("keras", "tensorflow", "tensorboard.default", "tensorboard.program")
+_TENSORBOARD = ("tensorboard.default", "tensorboard.program", "tb_debugger_plugin.plugin")
+_TENSORFLOW = ("keras", "tensorflow", *_TENSORBOARD, *_probe("tensorflow"))
 # What a fork has imported, by a package that its script imports. PyTorch's optimizers import
 # Dynamo, and its probe imports ml_dtypes, each of which takes about a second.
 PRELOADS = {
-    "torch": ("ml_dtypes", "torch._dynamo"),
+    "torch": ("ml_dtypes", "torch._dynamo", *_probe("torch")),
     "jax": _JAX,
     "flax": _JAX,
     "optax": _JAX,
