@@ -41,6 +41,8 @@ def load(modules):
     sys.ps2 = Abandoner(sys.modules.keys() - before)
     # Or each fork would walk, and so copy, all of these objects.
     gc.freeze()
+    # Programs collect as often as a user's do, whatever sitecustomize.py has set.
+    gc.set_threshold(700)
     gc.enable()
     # This stops the exit before the destructors of the libraries that are loaded so far.
     libc = ctypes.CDLL(None)

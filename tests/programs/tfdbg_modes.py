@@ -1,6 +1,6 @@
 """Stock clients for the mode that never pauses and for dumps, all for the price of one import.
 
-Each line from the port that it is given names a function and its arguments, and gets a line of JSON.
+Each line from the given port names a function and its arguments, and gets a line of JSON.
 """
 
 import json
