@@ -38,7 +38,7 @@ class EagerSteps:
         self._checks.drain()
         self._calls.settle_for_pause()
         run.begin(TRAIN if trains else EVALUATE, trains)
-        run.in_eager_step = True
+        run.enter_eager_step()
         self._loss = None
         run.reporter.start_step(self._steps.number, self._steps.key, run.inspector)
         run.reporter.captures.begin_step(self._steps.number)
@@ -78,7 +78,7 @@ class EagerSteps:
     def note_gradients(self, gradients: Named) -> None:
         """Each under the name of its parameter. What reads them from here on is the optimizer."""
         run = self._run
-        run.in_eager_step = False
+        run.leave_eager_step()
         kept = [(port, self._tracker.keep(tensor)) for port, tensor in gradients]
         run.inspector.hold(
             (port._replace(role=Role.GRADIENT), tensor) for port, tensor in gradients
@@ -93,7 +93,7 @@ class EagerSteps:
 
     def note_output(self, outputs: Sequence[Any]) -> None:
         """Of a model, at the end of an eager step that does not train."""
-        self._run.in_eager_step = False
+        self._run.leave_eager_step()
         if not self._steps.trains:
             kept = [self._tracker.keep(each) for each in outputs]
             where = self._steps.number, self._steps.key

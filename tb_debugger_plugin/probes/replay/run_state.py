@@ -1,6 +1,7 @@
 """What compiled calls and eager ops share: the steps, the state, the checks and the reports."""
 
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from tb_debugger_plugin.messages.graph import Op, StepKey, TensorId
@@ -14,6 +15,13 @@ from tb_debugger_plugin.probes.reporting.reporter import Reporter
 from tb_debugger_plugin.probes.steps import SETUP, Numbering, StepCounter
 
 
+class Stage(Enum):
+    # A compiled call that begins now is a step by itself.
+    BETWEEN_STEPS = auto()
+    # From the start of an eager step to its gradients, or its output.
+    EAGER_STEP = auto()
+
+
 class RunState:
     def __init__(self, reporter: Reporter, tensors: Tensors, may_train: Callable[[], bool]) -> None:
         """`may_train` tells whether a program that has not trained yet looks as if it will."""
@@ -25,13 +33,21 @@ class RunState:
         self.graphs = Graphs(reporter, tensors)
         self.inspector = ReplayInspector(reporter, self.steps, tensors, self.graphs)
         self.checks = Checks(tensors, self.tracker, self.alarm, reporter.end_step, self._report)
-        # From the start of an eager step to its gradients, or its output. At any other time, a
-        # compiled call that begins is a step by itself.
-        self.in_eager_step = False
+        self._stage = Stage.BETWEEN_STEPS
         self._numbering = Numbering()
         self._may_train = may_train
         # This step's gradients, and all that has been made from them.
         self._updates = ByIdentity[bool]()
+
+    @property
+    def in_eager_step(self) -> bool:
+        return self._stage is Stage.EAGER_STEP
+
+    def enter_eager_step(self) -> None:
+        self._stage = Stage.EAGER_STEP
+
+    def leave_eager_step(self) -> None:
+        self._stage = Stage.BETWEEN_STEPS
 
     def begin(self, key: StepKey, trains: bool, length: int = 1) -> None:
         if trains and not self.steps.trains:

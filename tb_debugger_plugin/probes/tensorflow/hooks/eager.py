@@ -164,7 +164,7 @@ class Eager:
             self._engine.eager.begin(trains=True)
 
     def before_gradients(self, losses: Sequence[Any]) -> None:
-        self._engine.in_eager_step = True
+        self._engine.enter_eager_step()
         for loss in losses:
             unscaled = self._unscaled.get(loss)
             self._engine.eager.note_loss(loss if unscaled is None else unscaled)

@@ -68,7 +68,7 @@ class Functions:
             return None
         if routine.trains and not internals.is_taping():
             # An eager tape was left without its gradient.
-            self._engine.in_eager_step = False
+            self._engine.leave_eager_step()
         given = routine.with_captures(arguments)
         if routine.extras.draws:
             arguments = [*arguments, Drawn(routine.drawn_size)]
