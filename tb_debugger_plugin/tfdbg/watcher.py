@@ -91,7 +91,7 @@ class Watcher:
         def trail() -> Trail | None:
             return trace_write(self._writes[tensor])
 
-        if tensor in roles.losses and math.prod(snapshot.shape) == 1:
+        if tensor in roles.losses and harms.can_be_loss(snapshot.shape):
             return harms.in_loss(trail(), values, may_be_scaled=False)
         if update := roles.written.get(tensor):
             variable, is_gradient = update.inputs[0].op, tensor in roles.gradients

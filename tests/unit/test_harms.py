@@ -5,7 +5,7 @@ from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
 from tb_debugger_plugin.diagnosis.nonfinite.explain import explain
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
-from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF, POS_INF
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
 from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.events import StepEnd
@@ -36,6 +36,29 @@ def test_where_each_kind_of_value_is_harm():
     assert harmful_places(root_of_negative()) == set(PLACES)
     assert harmful_places(log_of_zero()) == set(PLACES) - {"output"}
     assert harmful_places(mask()) == {"loss", "gradient", "applied update"}
+
+
+def test_a_loss_is_one_number_of_any_rank():
+    shapes = [(), (1,), (1, 1), (0,), (2,), (1, 3)]
+    assert list(filter(harms.can_be_loss, shapes)) == [(), (1,), (1, 1)]
+
+
+def test_only_nan_can_spoil_an_output():
+    values = [NAN, NAN | POS_INF, 0, NEG_INF | POS_INF]
+    assert list(filter(harms.can_spoil_output, values)) == [NAN, NAN | POS_INF]
+
+
+@pytest.mark.parametrize(
+    ("initial", "role", "gained"),
+    [
+        (None, Role.BUFFER, NAN),
+        (None, Role.PARAMETER, NAN | POS_INF | NEG_INF),
+        (0, Role.BUFFER, NAN | POS_INF | NEG_INF),
+        (NEG_INF, Role.PARAMETER, NAN | POS_INF),
+    ],
+)
+def test_only_a_new_buffer_is_taken_to_have_started_with_infinities(initial, role, gained):
+    assert harms.gained_by_state(NAN | POS_INF | NEG_INF, initial, role) == gained
 
 
 def test_a_mask_that_arithmetic_turns_into_nan_is_harm_everywhere():

@@ -5,12 +5,13 @@ value's trail. Each gives None if that is no harm. `explain.py` has the sentence
 """
 
 import dataclasses
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from tb_debugger_plugin.diagnosis import heuristics
-from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF, POS_INF
 from tb_debugger_plugin.diagnosis.nonfinite.occurrences import ANY_COLLECTIVE
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin, Write
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
@@ -40,6 +41,23 @@ class Harm(NamedTuple):
     role: Role = Role.OTHER
     # The op that is about to write the value, or the exception that it led to.
     detail: str = ""
+
+
+def can_be_loss(shape: Sequence[int]) -> bool:
+    """More than a number is differentiated with weights, which may be zero where it is bad."""
+    return math.prod(shape) == 1
+
+
+def gained_by_state(values: int, initial: int | None, role: Role) -> int:
+    """Those of `values` that it did not start with. `initial` is None if its start was not seen."""
+    # A buffer that is made on first use may be a mask, and was never finite.
+    unseen = NEG_INF | POS_INF if role is Role.BUFFER else 0
+    return values & ~(unseen if initial is None else initial)
+
+
+def can_spoil_output(values: int) -> bool:
+    """An output may well hold an infinity, as a log does."""
+    return bool(values & NAN)
 
 
 def in_loss(trail: Trail | None, values: int, may_be_scaled: bool = True) -> Harm | None:
@@ -97,8 +115,8 @@ def in_update(
 
 
 def in_output(trail: Trail | None, values: int) -> Harm | None:
-    """For a program that never trains. An output may well hold an infinity, as a log does."""
-    if trail is None or trail.deliberate or not values & NAN:
+    """For a program that never trains."""
+    if trail is None or trail.deliberate or not can_spoil_output(values):
         return None
     return Harm(trail, HarmKind.OUTPUT, NAN)
 

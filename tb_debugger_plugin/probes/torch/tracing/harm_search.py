@@ -7,11 +7,9 @@ from torch import Tensor
 
 from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
-from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF, POS_INF
 from tb_debugger_plugin.diagnosis.nonfinite.occurrences import outside
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace
-from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, Phase
 from tb_debugger_plugin.probes.support.exceptions import held_values
 from tb_debugger_plugin.probes.torch import elements, internals
@@ -34,10 +32,10 @@ class HarmSearch:
 
     def in_loss(self, root: Any) -> Harm | None:
         tensor = elements.floats(root)
-        # More than a number is differentiated with weights, which may be zero where it is bad.
-        if tensor is None or tensor.numel() != 1 or not (kinds := elements.kinds_of(tensor)):
+        if tensor is None or not harms.can_be_loss(tensor.shape):
             return None
-        return harms.in_loss(self._trace(tensor, "loss"), kinds)
+        kinds = elements.kinds_of(tensor)
+        return harms.in_loss(self._trace(tensor, "loss"), kinds) if kinds else None
 
     def in_state(self, tracked_only: bool = True) -> Harm | None:
         for held, tensor, kinds in self.spoiled(tracked_only):
@@ -53,9 +51,8 @@ class HarmSearch:
             tensor = elements.floats(held.tensor)
             if tensor is None:
                 continue
-            # A buffer that is made on first use may be a mask, and was never finite.
-            unseen = NEG_INF | POS_INF if held.role is Role.BUFFER else 0
-            if kinds := elements.bad_kinds(tensor) & ~self._state.initial.get(held.name, unseen):
+            initial = self._state.initial.get(held.name)
+            if kinds := harms.gained_by_state(elements.bad_kinds(tensor), initial, held.role):
                 yield held, tensor, kinds
 
     def in_gradients(self, parameters: Iterable[Tensor], tracked_only: bool = True) -> Harm | None:
@@ -81,7 +78,7 @@ class HarmSearch:
             if tracked_only and not self.provenance.holds(item):
                 continue
             tensor = elements.floats(item)
-            if tensor is not None and (kinds := elements.bad_kinds(tensor)) & NAN:
+            if tensor is not None and harms.can_spoil_output(kinds := elements.bad_kinds(tensor)):
                 return harms.in_output(self._trace(tensor, "output"), kinds)
         return None
 
