@@ -24,7 +24,8 @@ _CLEANERS = ("isnan", "isinf", "isfinite", "nan_to_num", "clamp", "where", "mask
 _TRAINS = re.compile(r"^[^#]*(GradientTape|\.fit\(|train_on_batch\(|\bgrad\(|_and_grad\()")
 _OPTIMIZERS = re.compile(r"\Woptax\W(_src|transforms|contrib)\W|\Wkeras\Wsrc\Woptimizers\W")
 _KERAS_METRICS = re.compile(r"keras\Wsrc\Wmetrics\W")
-_GO_BETWEENS = ("polymorphic_function", "traceback_utils", "saved_model", "distribute", "autograph")
+_CALL_WRAPPERS = ("polymorphic_function", "traceback_utils")
+_GO_BETWEENS = (*_CALL_WRAPPERS, "saved_model", "distribute", "autograph")
 
 _ABOUT_NUMBERS = (ValueError, RuntimeError, AssertionError, ArithmeticError)
 _NOT_ABOUT_NUMBERS = (RecursionError, NotImplementedError, UnicodeError)
@@ -34,7 +35,9 @@ _ABOUT_FORM = re.compile(
 )
 _NON_FINITE = re.compile(r"\b(nans?|infs?|infinit[ey]|finite|nonfinite)\b", re.IGNORECASE)
 
-_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
+_GRADIENTS_SCOPE = r"gradients(?:_\d+)?"
+_BACKWARD = re.compile(rf"(?:^|/)(?:{_GRADIENTS_SCOPE}|gradient_tape)/")
+_GRADIENT = re.compile(rf"(?:^|/){_GRADIENTS_SCOPE}/(.+?)_grad(?:_\d+)?/")
 _FEED_OR_FETCH = re.compile(r"_(?:arg|retval|recv|send)_(.+?)(?:_\d+)?_\d+$")
 _REWRITTEN = re.compile(r"(.*?)(?:ArithmeticOptimizer/[A-Za-z]+_|ConstantFolding(?:Ctrl)?/)(.+)")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
@@ -160,6 +163,26 @@ def speaks_of_non_finite(error: BaseException) -> bool:
 def passes_call_on(module: str) -> bool:
     """These stand between a `tf.function` and its caller, who may be TensorFlow or the user."""
     return any(part in module for part in _GO_BETWEENS)
+
+
+def is_call_wrapper(path: str) -> bool:
+    """Its frames are around every traced call, and say nothing of where an op came from."""
+    return any(part in path for part in _CALL_WRAPPERS)
+
+
+def is_autograph_output(path: str) -> bool:
+    """AutoGraph writes converted code to a temporary file, which would pass for the user's."""
+    return "__autograph_generated_file" in path
+
+
+def optimizer_scope(update: str) -> str:
+    """An optimizer's other ops have ordinary types, but share the scope of its `update` ops."""
+    return update.partition("/update")[0] + "/"
+
+
+def is_in_backward_scope(node: str) -> bool:
+    """For a stock client, whose gradients may be numbered, or under a tower or an inlined call."""
+    return _BACKWARD.search(node) is not None
 
 
 def is_gradient_op(name: str) -> bool:

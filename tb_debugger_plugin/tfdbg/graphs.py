@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from tb_debugger_plugin.diagnosis.heuristics import forward_name
+from tb_debugger_plugin.diagnosis import heuristics
 from tb_debugger_plugin.messages.graph import Graph, Op, Phase, Stack, StepKey, in_run_order
 from tb_debugger_plugin.tfdbg.partitions import Node, Partition
 from tb_debugger_plugin.tfdbg.tracebacks import original_name
 
-_BACKWARD_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 # On x86, TensorFlow swaps in oneDNN's kernels under types of their own.
 _KERNEL_PREFIX = re.compile(r"^_Mkl(Native)?")
 _FEED_OR_FETCH_PREFIX = re.compile(r"^_(arg|retval|recv|send)_")
@@ -29,18 +28,14 @@ def join_partitions(
     originals = [original_name(node.name, stacks) for node in nodes]
     senders = {node.channel: node.inputs for node in nodes if node.channel and node.inputs}
     optimizers = tuple(
-        {
-            node.name.partition("/update")[0] + "/"
-            for node in nodes
-            if node.type.startswith(_UPDATES)
-        }
+        {heuristics.optimizer_scope(node.name) for node in nodes if node.type.startswith(_UPDATES)}
     )
     definitions = {partition.device: partition.definition for partition in partitions}
     ops = [op for op in earlier.ops if op.device not in definitions] if earlier else []
     for i in _run_order(nodes, originals, stacks):
         node, partition = placed[i]
         # A gradient's own stack only leads to `minimize`. Its forward op says more.
-        made_by = original_name(forward_name(node.name) or "", stacks) or originals[i]
+        made_by = original_name(heuristics.forward_name(node.name) or "", stacks) or originals[i]
         ops.append(
             Op(
                 node.name,
@@ -59,7 +54,7 @@ def join_partitions(
 def _phase(node: Node, optimizers: tuple[str, ...]) -> Phase:
     if node.type.startswith(_UPDATES) or node.name.startswith(optimizers):
         return Phase.OPTIMIZER
-    if _BACKWARD_SCOPE.search(node.name):
+    if heuristics.is_in_backward_scope(node.name):
         return Phase.BACKWARD
     if node.type.startswith(_INPUTS):
         return Phase.INPUT

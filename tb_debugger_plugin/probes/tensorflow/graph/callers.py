@@ -49,7 +49,7 @@ def stack_of(traceback: Iterable[Any] | None, sources: SourceMap | None = None) 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _frame(path: str, line: int, function: str) -> Frame | None:
-    if frames.is_ours(path) or "polymorphic_function" in path or "traceback_utils" in path:
+    if frames.is_ours(path) or heuristics.is_call_wrapper(path):
         return None
-    is_library = not frames.is_users[path] or "__autograph_generated_file" in path
+    is_library = not frames.is_users[path] or heuristics.is_autograph_output(path)
     return Frame(path, line, function, is_library)
