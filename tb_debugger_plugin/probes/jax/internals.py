@@ -177,7 +177,7 @@ def is_for_jacobian() -> bool:
 
 def is_pmap(jaxpr: Any) -> bool:
     """Whether it is of the wrapper that `pmap` compiles around the program's function."""
-    return str(jaxpr.debug_info.func_filename).endswith("pmap.py")
+    return str(jaxpr.debug_info.func_filename) == pmap.__file__
 
 
 def concrete(thing: Any) -> Any:
