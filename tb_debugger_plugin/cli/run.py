@@ -1,6 +1,7 @@
 """Run a script as `python` does, and say where its first NaN came from."""
 
 import argparse
+import dataclasses
 import os
 from contextlib import ExitStack
 
@@ -14,6 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
     debugging.add_arguments(parser)
     parser.add_argument("--wait", action="store_true", help="pause at the first step")
+    parser.add_argument(
+        "--trace", action="store_true", help="PyTorch: read every op's result in every step (slow)"
+    )
     parser.add_argument("-m", dest="module", action="store_true", help="run a module")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -23,6 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     target = _target(arguments)
     options = debugging.options_of(arguments, target.name)
+    options = dataclasses.replace(options, trace=arguments.trace)
     # Asked now, because the script may redirect it.
     launcher, at_terminal = os.getpid(), os.isatty(2)
     with ExitStack() as stack:

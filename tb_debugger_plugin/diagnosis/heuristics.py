@@ -152,6 +152,11 @@ def may_be_about_numbers(error: BaseException) -> bool:
     return is_own_kind or isinstance(error, _ABOUT_NUMBERS)
 
 
+def is_lost_device(error: BaseException) -> bool:
+    """After a kernel fails, CUDA raises for it at every call. Only the text tells that."""
+    return bool(re.search(r"device-side assert|illegal memory access", str(error)))
+
+
 def speaks_of_non_finite(error: BaseException) -> bool:
     """No framework has one type of exception for a failed check on numbers."""
     return may_be_about_numbers(error) and bool(_NON_FINITE.search(describe_error(error)))

@@ -31,11 +31,11 @@ _LEVELS = tuple(level.value for level in Level)
 class Attached:
     """What `attach` gives back. As a context manager, it detaches at the end of the block."""
 
-    def __init__(self, options: Options, trace: bool) -> None:
+    def __init__(self, options: Options) -> None:
         if (earlier := current()) and earlier.is_replaceable:
             earlier.close()
         launched = current()
-        self._attachment, self._is_own = launched or Attachment(options, trace), not launched
+        self._attachment, self._is_own = launched or Attachment(options), not launched
         if self._is_own:
             self._attachment.is_replaceable = True
             _catch_uncaught(self._attachment)
@@ -45,6 +45,7 @@ class Attached:
         """Those so far, as `load` gives them."""
         from tb_debugger_plugin.recording.public import public_finding
 
+        self._attachment.catch_up()
         return tuple(map(public_finding, self._attachment.findings))
 
     def detach(self) -> None:
@@ -72,6 +73,7 @@ def attach(
     on_finding: OnFinding | None = None,
     max_disk: str = "256MB",
     name: str | None = None,
+    trace: bool = False,
 ) -> Attached:
     """Debug what this thread runs from here on, with the options of `tb-debugger run`.
 
@@ -79,16 +81,16 @@ def attach(
     """
     address = None if debugger is None else parse_address(debugger)
     size = parse_size(str(max_disk))
-    return Attached(Options(Path(logdir), address, wait, on_finding, size, name), trace=True)
+    return Attached(Options(Path(logdir), address, wait, on_finding, size, name, trace))
 
 
 def guard(step: Callable[P, T]) -> Callable[P, T]:
-    """Run a training step at full speed, with one check. On harm, call it again under the trace."""
+    """Make each call of this function one step. The first call attaches, if nothing has."""
 
     @functools.wraps(step)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
         if current() is None:
-            Attached(Options(), trace=False)
+            Attached(Options())
         attachment = current()
         result: T = attachment.guard(step, args, kwargs) if attachment else step(*args, **kwargs)
         return result
@@ -144,6 +146,7 @@ def _catch_uncaught(attachment: Attachment) -> None:
     def after_cell(result: Any) -> None:
         if result is not None and result.error_in_exec is not None:
             attachment.on_exception(result.error_in_exec)
+        attachment.catch_up()
 
     attachment.patches.around((sys, "excepthook"), hook)
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

@@ -28,9 +28,7 @@ if TYPE_CHECKING:
 class Attachment:
     """A process has at most one that is open, which `current` gives."""
 
-    def __init__(
-        self, options: Options, trace: bool = True, frameworks: Iterable[str] = FRAMEWORKS
-    ) -> None:
+    def __init__(self, options: Options, frameworks: Iterable[str] = FRAMEWORKS) -> None:
         # Whether a later call of `attach` takes its place. Not so the launcher's.
         self.is_replaceable = False
         self.patches = Patches()
@@ -38,7 +36,6 @@ class Attachment:
         self._primary = process.primary = PrimaryFramework(self._may_train)
         self._event_log = process.event_log = EventLogger()
         self._options = options
-        self._trace = trace
         self._closed = False
         process.attachment = self
         atexit.register(self.close)
@@ -62,6 +59,10 @@ class Attachment:
         for probe in self.probes.values():
             function, args, kwargs = probe.guard, (function, args, kwargs), {}
         return function(*args, **kwargs)
+
+    def catch_up(self) -> None:
+        for probe in () if self._closed else self.probes.values():
+            probe.catch_up()
 
     def watch(self, tensor: Any, name: str) -> None:
         for probe in self.probes.values():
@@ -126,7 +127,7 @@ class Attachment:
             probe = getattr(module, FRAMEWORKS[framework])(self._options)
             with contextlib.ExitStack() as on_error:
                 on_error.callback(probe.patches.remove)
-                probe.install(self._trace)
+                probe.install()
                 if find_spec(keras := f"{__package__}.keras.on_{framework}"):
                     importlib.import_module(keras).follow(probe)
                 on_error.pop_all()

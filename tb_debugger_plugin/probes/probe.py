@@ -27,8 +27,8 @@ class Probe(ABC):
         self._error = ""
 
     @abstractmethod
-    def install(self, trace: bool) -> None:
-        """Patch the framework. Without `trace`, only guarded steps need be watched."""
+    def install(self) -> None:
+        """Patch the framework."""
 
     @abstractmethod
     def may_train(self) -> bool:
@@ -65,8 +65,11 @@ class Probe(ABC):
         return self.boundary.run(work, *args)
 
     def guard(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Call one training step at full speed."""
+        """Call a function that is one training step."""
         return function(*args, **kwargs)
+
+    def catch_up(self) -> None:  # noqa: B027
+        """Make the checks that are waiting, since the user is about to look."""
 
     def is_repeating(self) -> bool:
         """Whether the program's Python is running for a replay or a compiler, and not for real."""

@@ -14,14 +14,14 @@ STEP = 3
 
 HARMLESS = [
     *(f"{spread}-metric" for spread in ("ddp", "fsdp")),
-    *(f"{spread}-guard" for spread in ("ddp", "fsdp")),
+    *(f"{spread}-guard-counted" for spread in ("ddp", "fsdp")),
     "ddp-skip-backward",
     "ddp-scaler-backward",
     "fsdp-clean-backward",
     "fsdp-scaler-backward",
     "parallel",
 ]
-# The collective that brought it to the other rank, unless `guard` hid it, and that rank's step.
+# The collective that brought it to the other rank, and that rank's step.
 SPREADING = {
     "ddp-forward": ("all_reduce", STEP),
     "ddp-clip-backward": ("all_reduce", STEP),
@@ -33,8 +33,8 @@ SPREADING = {
     "ddp-hook-dirty-behind-backward": ("all_reduce", STEP),
     "ddp-compiled-forward": ("all_reduce", STEP),
     "ddp-gathered-forward": ("all_gather", STEP),
-    "ddp-guard-forward": ("", STEP),
-    "ddp-guard-backward": ("", STEP),
+    "ddp-guard-forward": ("all_reduce", STEP),
+    "ddp-guard-backward": ("all_reduce", STEP),
     "ddp-thread-guard-forward": ("all_reduce", STEP),
     "fsdp-forward": ("reduce_scatter", STEP),
     "fsdp-clip-backward": ("reduce_scatter", STEP),
@@ -42,7 +42,7 @@ SPREADING = {
     "fsdp-optimizer": ("all_gather", STEP + 1),
     "fsdp-guard-backward": ("reduce_scatter", STEP),
     "manual-late-backward": ("all_reduce", STEP),
-    "manual-guard-backward": ("", STEP),
+    "manual-guard-backward": ("all_reduce", STEP),
     "manual-ring-forward": ("recv", STEP),
     "manual-ring-guard-forward": ("recv", STEP),
     "functional-backward": ("all_reduce", STEP),
@@ -95,6 +95,12 @@ def test_a_fault_is_reported_where_it_began_and_the_other_rank_points_there(fold
     assert (received.rule, received.step) == ("received", step)
     assert (received.origin.rank, received.origin.step) == (1, STEP)
     assert collective in received.summary
+
+
+@pytest.mark.parametrize("spread", ["ddp", "fsdp"])
+def test_a_healthy_step_reads_the_device_once(folder, spread):
+    result = json.loads((folder / f"{spread}-guard-counted" / "0.json").read_text())
+    assert result["reads"] == [1, 1]
 
 
 def test_a_gradient_that_waits_under_no_sync_is_harm_at_the_update(folder):

@@ -1,6 +1,7 @@
 """What the conformance suite leaves out: the classic routes, replacing, and a fickle server."""
 
 import json
+import re
 import signal
 
 import numpy as np
@@ -88,9 +89,20 @@ def test_views_buffers_gradients_and_replacing(hosted, tmp_path):
     # An eager step pauses on its finding before the update has spoiled anything.
     assert place(hosted.go("continue")) == ("finding", 3, None)
     state = hosted.get("api/variables")["rows"]
-    assert {row["health"]["nan"] for row in state} == {0}
+    assert {row["health"]["nan"] for row in state if row["kind"] != "gradient"} == {0}
     hosted.command("continue")
     assert losses(program.finish())[0] == 3
+
+
+def test_steps_are_traced_only_while_someone_looks_at_their_ops(hosted, tmp_path):
+    program = hosted.enter_context(launch(tmp_path, hosted.port, 12, wait=True))
+    hosted.paused()
+    assert place(hosted.go("steps", steps=6))[1] == 6
+    assert place(hosted.go("to_op", op=LOG))[1:] == (6, LOG)
+    hosted.command("continue")
+    program.finish()
+    # The step before a pause is traced too, so that its values can be looked at.
+    assert re.findall(r"traced (\d+)", program.stderr) == list("01256")
 
 
 def test_memory_that_is_not_written_yet_meets_no_condition(hosted, tmp_path):

@@ -41,28 +41,19 @@ def run(tmp_path):
     return run
 
 
-def test_guard_alone_records_a_finding_and_prints_nothing_twice(run):
+def test_guard_alone_records_a_finding_calls_nothing_twice_and_loses_no_batch(run):
     printed, errors, recording = run("""
         from tb_debugger_plugin import guard
-        for weight in (1, 1, 0, 1):
-            guard(step)(weight)
-    """)
-    [finding] = recording.findings
-    assert (finding.step, finding.summary) == (2, "log(0.0) = -inf at [0, 0]")
-    assert (printed.count("loss"), recording.steps) == (4, 4)
-    assert "tensorboard --logdir" in errors
-
-
-def test_guard_does_not_take_a_batch_from_an_iterator(run):
-    printed, _, recording = run("""
-        from tb_debugger_plugin import guard
-        weights = iter([1, 0, 1, 1])
-        for _ in range(3):
+        weights = iter([1, 1, 1, 1, 1, 0, 1, 2])
+        for _ in range(7):
             guard(lambda batches: step(next(batches)))(weights)
         print("left", list(weights))
     """)
-    assert "left [1]" in printed
-    assert "from an iterator" in recording.findings[0].text
+    [finding] = recording.findings
+    assert (finding.step, finding.summary) == (5, "log(0.0) = -inf at [0, 0]")
+    assert (printed.count("loss"), recording.steps) == (7, 7)
+    assert "left [2]" in printed
+    assert "tensorboard --logdir" in errors
 
 
 def test_attach_watch_pause_and_detach(run):
@@ -202,3 +193,76 @@ def test_a_chain_of_thousands_of_ops_is_cut_and_keeps_its_culprit(run):
     assert finding.culprit.op == "aten.sqrt"
     assert "(3002 ops)" in finding.text
     assert np.isnan(finding.chain[-1].number)
+
+
+def test_evaluation_is_not_traced_and_a_dropped_model_is_freed(run):
+    printed, _, recording = run(
+        """
+        import gc, weakref
+        class Sampler(nn.Linear):
+            def forward(self, x):
+                print("modes", torch._C._len_torch_dispatch_stack())
+                return super().forward(x)
+        for _ in range(4):
+            step(1)
+        sampler = Sampler(2, 2)
+        # As accelerate does, which makes a cycle.
+        sampler.forward = sampler.forward
+        with torch.no_grad():
+            for _ in range(4):
+                sampler(torch.ones(2))
+        memory = weakref.ref(sampler.weight.untyped_storage())
+        del sampler
+        gc.collect()
+        print("freed", memory() is None)
+        """,
+        launched=True,
+    )
+    # The second pass is traced, for the graph.
+    assert [line[-1] for line in printed.splitlines() if "modes" in line] == list("0100")
+    assert ("freed True" in printed, recording.findings) == (True, ())
+
+
+def test_the_tape_keeps_nothing_alive_that_the_step_computed(run):
+    printed, _, _ = run(
+        """
+        import weakref
+        wide = nn.Linear(2, 2_000)
+        for _ in range(6):
+            batch = torch.ones(1_000, 2).numpy()
+            logits = wide(torch.from_numpy(batch))
+            kept = weakref.ref(logits.untyped_storage())
+            loss = logits.sum()
+            del logits
+            print("freed", kept() is None)
+            loss.backward()
+            gradient = weakref.ref(wide.weight.grad.untyped_storage())
+            wide.zero_grad()
+            print("freed", gradient() is None)
+        """,
+        launched=True,
+    )
+    assert printed.split().count("True") == 12
+
+
+def test_torchscript_takes_what_the_probe_has_wrapped(run):
+    printed, _, recording = run(
+        """
+        class Policy(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.scores, self.loss = nn.Linear(2, 3), nn.BCELoss()
+            def forward(self, x, weight: float):
+                chances = self.scores(x).softmax(0)
+                choice = torch.multinomial(chances, 1)
+                return self.loss(chances, torch.ones(3)) + chances[choice].sum() / weight
+        policy = torch.jit.script(Policy())
+        before = list(policy.parameters())
+        for weight in (1, 1, 1, 1, 1, 0):
+            policy(torch.ones(2), float(weight)).backward()
+        print("same", all(a is b for a, b in zip(before, policy.parameters())))
+        """,
+        launched=True,
+    )
+    [finding] = recording.findings
+    assert (finding.step, finding.culprit.op, "same True" in printed) == (5, "aten.div", True)

@@ -9,7 +9,9 @@ from tests.support.cases import (
     expectation,
     report,
 )
+from tests.support.forks import PRELOADS
 from tests.support.processes import PROGRAMS
+from tests.support.torch_outcomes import assert_unchanged, run_scenarios, without_text
 
 CASES = sorted((PROGRAMS / "cases").glob("torch_*.py"))
 TRAINERS = sorted((PROGRAMS / "trainers").glob("*.py"))
@@ -26,6 +28,19 @@ FRESH = {
 @pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
 def test_the_right_finding_or_none_and_the_same_losses(script, tmp_path, capsys):
     assert_as_labelled_and_unchanged(script, tmp_path, capsys, script.stem in FRESH)
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    return run_scenarios(tmp_path_factory.mktemp("cases"), CASES, preload=PRELOADS["torch"])
+
+
+@pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
+def test_with_no_step_traced_the_finding_is_the_traces(script, outcomes):
+    outcome = outcomes[str(script)]
+    assert_unchanged(outcome)
+    assert len(outcome["trace"]["findings"]) == bool(expectation(script))
+    assert without_text(outcome["fast"]["findings"]) == without_text(outcome["trace"]["findings"])
 
 
 @pytest.mark.parametrize("flags", [[], ["--fault"]], ids=["healthy", "with a fault"])

@@ -27,6 +27,7 @@ class Model(nn.Module):
         self.head = Head()
 
     def forward(self, x, weights):
+        print("traced" * torch._C._len_torch_dispatch_stack(), step, file=sys.stderr)
         return self.head(self.body(x), weights)
 
 

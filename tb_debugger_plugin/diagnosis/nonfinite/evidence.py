@@ -22,6 +22,7 @@ _ALREADY = {
     Origin.UNSEEN: "{name} holds {}",
     Origin.UNINITIALIZED: "memory that was never written holds {}",
     Origin.DELIBERATE: "{function} writes {}",
+    Origin.OPAQUE: "{function} gave {}",
 }
 
 

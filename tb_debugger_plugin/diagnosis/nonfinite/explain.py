@@ -35,6 +35,7 @@ _SENTENCES = {
     HarmKind.OUTPUT: "The model's output holds {value}.",
     HarmKind.EXCEPTION: "{name} holds {value}, and the program raised {detail}",
     HarmKind.FAILED_CHECK: "The program raised {detail}",
+    HarmKind.REFUSED: "{detail} is given {value}, which it refuses.",
 }
 
 

@@ -29,6 +29,7 @@ class HarmKind(Enum):
     OUTPUT = auto()
     EXCEPTION = auto()
     FAILED_CHECK = auto()
+    REFUSED = auto()
 
 
 class Harm(NamedTuple):
@@ -119,6 +120,11 @@ def in_output(trail: Trail | None, values: int) -> Harm | None:
     if trail is None or trail.deliberate or not can_spoil_output(values):
         return None
     return Harm(trail, HarmKind.OUTPUT, NAN)
+
+
+def in_refused_input(trail: Trail | None, values: int, function: str) -> Harm | None:
+    """For an op that raises on such a value, or on a GPU ends the process's use of the device."""
+    return None if trail is None else Harm(trail, HarmKind.REFUSED, values, detail=function)
 
 
 def in_exception(

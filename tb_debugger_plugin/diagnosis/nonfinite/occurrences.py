@@ -156,6 +156,13 @@ def assumed(
     return _bounded(Occurrence(op, step, function, {0: output}, operands, index_map, origin))
 
 
+def opaque(
+    op: Op, step: int, function: str, outputs: dict[int, Snapshot], operands: tuple[Operand, ...]
+) -> Occurrence:
+    """A call that ran unseen. `operands` are those that were not finite."""
+    return _bounded(Occurrence(op, step, function, outputs, operands, origin=Origin.OPAQUE))
+
+
 def kinds_among(tensors: Iterable[Seen]) -> int:
     return functools.reduce(operator.or_, (each.kinds for each in tensors), 0)
 

@@ -73,6 +73,8 @@ class Origin(Enum):
     UNINITIALIZED = auto()
     # A collective brought it from another rank.
     RECEIVED = auto()
+    # A call or a kernel gave it, and what went on inside was not seen.
+    OPAQUE = auto()
 
 
 @dataclass(slots=True, eq=False)

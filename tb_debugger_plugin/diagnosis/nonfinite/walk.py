@@ -45,7 +45,8 @@ class Trail:
     def place(self) -> object:
         """Equal for trails from one fault, however often its line runs."""
         op = self.culprit.op
-        return op.line[:2] if op.line else op.name, self.is_received
+        is_opaque = self.culprit.origin is Origin.OPAQUE
+        return op.line[:2] if op.line else op.name, self.is_received, is_opaque
 
 
 @dataclass(eq=False)

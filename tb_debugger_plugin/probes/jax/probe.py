@@ -60,7 +60,7 @@ class JaxProbe(ReplayProbe):
         self._watches_compiled = self._has_warned_of_watch = False
         self._derivatives = Derivatives(self)
 
-    def install(self, trace: bool) -> None:
+    def install(self) -> None:
         internals.hide_from_tracebacks()
         Dispatch(self, self.patches)
         self._derivatives.install(self.patches)

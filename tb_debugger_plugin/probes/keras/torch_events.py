@@ -10,9 +10,11 @@ from tb_debugger_plugin.probes.keras.names import is_model, scope_of, variables_
 from tb_debugger_plugin.probes.steps import EVALUATE
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.internals import shielded
-from tb_debugger_plugin.probes.torch.loop.events import Entered, LoopEvents
+from tb_debugger_plugin.probes.torch.loop.calls import Leave
+from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, Scope
+from tb_debugger_plugin.probes.torch.state import Kind
 
 
 class KerasEvents:
@@ -20,7 +22,7 @@ class KerasEvents:
 
     def __init__(self, training: Training, events: LoopEvents) -> None:
         self.boundary = training.boundary
-        self.leave_layer = events.leave_module
+        self.leave_layer = events.leave
         self.on_scale = events.on_scale
         self._training = training
         self._events = events
@@ -36,9 +38,7 @@ class KerasEvents:
     def enter_execution(self) -> bool:
         training = self._training
         # Under `guard`, or when a step calls `predict`, the step has begun already.
-        return (
-            training.is_watching() and training.guard.current is None and not training.is_in_batch
-        )
+        return training.is_watching() and not training.is_in_batch
 
     @shielded
     def begin_batch(self, model: Any, trains: bool) -> None:
@@ -50,14 +50,14 @@ class KerasEvents:
         self._training.end_batches()
 
     @shielded
-    def enter_layer(self, layer: Any) -> Entered | None:
+    def enter_layer(self, layer: Any) -> Leave | None:
         training, events = self._training, self._events
         if not training.is_watching():
             return None
         self._learn(layer)
         outer = training.names.scope
-        name = scope_of(layer, outer.name if events.depth else None)
-        path = scope_of(layer, outer.path if events.depth else None)
+        name = scope_of(layer, outer.name if training.names.depth else None)
+        path = scope_of(layer, outer.path if training.names.depth else None)
         return events.enter_scope(Scope(name, path), id(layer), id(layer) in self._models)
 
     @shielded
@@ -74,7 +74,7 @@ class KerasEvents:
         if isinstance(gradients, list | tuple):
             with internals.quietly():
                 training.stats.measure_gradients(gradients)
-        training.begin_update(risky=True)
+        training.begin_update(Kind.DEFERRED, ())
         return True
 
     @shielded

@@ -20,8 +20,8 @@ T = TypeVar("T")
 class ReplayProbe(Probe):
     """It watches one thread: the one that trains, and until then the one that made it.
 
-    A compiled step is guarded as it is, and an eager one cannot be seen but by its ops. So `guard`
-    and `trace` change nothing here.
+    A compiled call is a step as it is, and an eager step cannot be seen but by its ops. So `guard`
+    and `--trace` change nothing here.
     """
 
     def __init__(self, reporter: Reporter, tensors: Tensors) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeVar, cast
 
+from tb_debugger_plugin.diagnosis.heuristics import is_lost_device
 from tb_debugger_plugin.probes.support.frames import is_ours
 from tb_debugger_plugin.probes.support.process import warn
 
@@ -69,6 +70,9 @@ def shielded(method: F) -> F:
 
 
 def report_failure(error: Exception) -> None:
+    if is_lost_device(error):
+        warn("one of the program's kernels has failed, and the device can no longer be read.")
+        return
     place = traceback.extract_tb(error.__traceback__)[-1]
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
     warn(

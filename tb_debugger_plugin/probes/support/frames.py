@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import TypeAlias
@@ -53,22 +54,37 @@ def mark(frame: FrameType | None, fence: CodeType | None = None) -> Mark | None:
     return None
 
 
+def marks(frame: FrameType | None) -> list[Mark]:
+    """Of every frame, from the innermost."""
+    found = []
+    while frame is not None:
+        found.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return found
+
+
 def frame_at(place: Mark) -> Frame:
     code, offset = place
     lines = (line for start, end, line in code.co_lines() if start <= offset < end)
     return _frame(code, next(lines, None) or code.co_firstlineno)
 
 
-def stack(frame: FrameType | None) -> Stack:
-    """Without our own frames, or those of whatever launched the program."""
+def stack(frame: FrameType | None, fence: CodeType | None = None, outer: Stack = ()) -> Stack:
+    """Without our own frames, or those of whatever launched the program.
+
+    `outer` takes the place of the frames from one of `fence` outwards.
+    """
     frames = []
-    while frame is not None:
+    while frame is not None and frame.f_code is not fence:
         if not is_ours(frame.f_code.co_filename):
             frames.append(_frame(frame.f_code, frame.f_lineno))
         frame = frame.f_back
-    while frames and frames[-1].library and any(not each.library for each in frames):
-        frames.pop()
-    return tuple(reversed(frames))
+    return _from_the_user([*frames, *reversed(outer)])
+
+
+def stack_at(places: Iterable[Mark]) -> Stack:
+    """As `stack`, from what `marks` gave."""
+    return _from_the_user([frame_at(each) for each in places if not is_ours(each[0].co_filename)])
 
 
 def read_line(frame: Frame | None) -> str:
@@ -86,6 +102,12 @@ def read_file(path: str) -> SourceFile | None:
     """Through `linecache`, which also knows the cells of a notebook."""
     lines = linecache.getlines(path)
     return SourceFile(path, tuple(line.rstrip("\r\n") for line in lines)) if lines else None
+
+
+def _from_the_user(frames: list[Frame]) -> Stack:
+    while frames and frames[-1].library and any(not each.library for each in frames):
+        frames.pop()
+    return tuple(reversed(frames))
 
 
 @functools.cache

@@ -24,6 +24,8 @@ class Options:
     max_disk: int = DEFAULT_MAX_DISK
     # What to call the program. By default, its script's name.
     name: str | None = None
+    # Whether PyTorch's probe reads the result of every op of every step.
+    trace: bool = False
 
     def __post_init__(self) -> None:
         if self.on_finding not in (None, "pause", "continue", "exit"):

@@ -28,6 +28,13 @@ class Patches:
         self.on_removal(undo)
         return wrapper
 
+    def wrap_class_method(self, owner: type, name: str, wrap: Callable[[Any], Any]) -> None:
+        """As `wrap`. The original and the wrapper take the class as their first argument."""
+        held = vars(owner)[name]
+        wrapper: Any = classmethod(functools.wraps(held.__func__)(wrap(held.__func__)))
+        setattr(owner, name, wrapper)
+        self.on_removal(lambda: vars(owner)[name] is wrapper and setattr(owner, name, held))
+
     def around(self, place: Place, hook: Callable[..., Any]) -> Any:
         """The hook is given the original, and then its arguments."""
         return self.wrap(*place, lambda own: lambda *args, **kwargs: hook(own, *args, **kwargs))

@@ -31,7 +31,7 @@ class TensorFlowProbe(ReplayProbe):
         # A library may have variables of its own around TensorFlow's.
         self.unwrap: Callable[[Any], Any] = lambda tensor: tensor
 
-    def install(self, trace: bool) -> None:
+    def install(self) -> None:
         self.reporter.find_group = job.Membership(self.patches).find_group
         self.hooks.install(self.patches)
         self.patches.subscribe(process.on_profiler, self._on_profiler)

@@ -1,7 +1,7 @@
 """Looks at the elements of any kind of tensor. Call these inside dispatch, or `quietly`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -27,7 +27,7 @@ _FLOATS = frozenset(
     and numpy_dtype(str(dtype).removeprefix("torch.")) is not None
 )
 # On the others, such as XLA, reading a value would cut the graph that is being recorded.
-_EAGER_DEVICES = frozenset({"cpu", "cuda", "mps", "xpu"})
+EAGER_DEVICES = frozenset({"cpu", "cuda", "mps", "xpu"})
 _SAME_SIZE_INTEGER = {1: torch.uint8, 2: torch.int16}
 _MAX_NESTING = 4
 
@@ -58,7 +58,7 @@ def readable(item: Any) -> Tensor | None:
     if not isinstance(item, Tensor) or torch.nn.parameter.is_lazy(item):
         return None
     tensor: Tensor = internals.unwrap(item)
-    if not internals.has_elements(tensor) or tensor.device.type not in _EAGER_DEVICES:
+    if not internals.has_elements(tensor) or tensor.device.type not in EAGER_DEVICES:
         return None
     if tensor.is_quantized or tensor.is_mkldnn:
         return None
@@ -75,15 +75,31 @@ def floats(item: Any) -> Tensor | None:
     return readable(item) if isinstance(item, Tensor) and item.dtype in _FLOATS else None
 
 
+def all_floats(items: Iterable[Any]) -> list[Tensor]:
+    return [each for each in map(floats, items) if each is not None]
+
+
+def wide_norm(tensor: Tensor) -> float:
+    """The 2-norm of a tensor from `floats`, whose squares may be too large for its dtype."""
+    numbers = real(tensor)
+    largest = numbers.abs().max()
+    return float(largest) * float((numbers / largest).norm()) if largest.isfinite() else math.inf
+
+
+def kinds_between(low: float, high: float) -> int:
+    """As `kinds_of`, from the least and the greatest element. A NaN hides any infinity."""
+    return NAN if math.isnan(low) or math.isnan(high) else kind_of(low) | kind_of(high)
+
+
 def kinds_of(tensor: Tensor) -> int:
     """The kinds of non-finite element in a tensor from `floats`."""
     if not tensor.numel():
         return 0
-    real = _real(tensor)
-    low, high = (bound.item() for bound in torch.aminmax(real))
-    if not (math.isnan(low) or math.isnan(high)):
-        return kind_of(low) | kind_of(high)
-    return NAN | POS_INF * bool(real.isposinf().any()) | NEG_INF * bool(real.isneginf().any())
+    numbers = real(tensor)
+    low, high = (bound.item() for bound in torch.aminmax(numbers))
+    if (kinds := kinds_between(low, high)) != NAN:
+        return kinds
+    return NAN | POS_INF * bool(numbers.isposinf().any()) | NEG_INF * bool(numbers.isneginf().any())
 
 
 def bad_kinds(tensor: Tensor) -> int:
@@ -95,7 +111,7 @@ def _is_suspect(tensor: Tensor) -> bool:
     """One sum. Finite numbers can overflow it too, so True is only a hint."""
     if tensor.dtype is torch.float16:
         return not math.isfinite(tensor.sum(dtype=torch.float32).item())
-    return not math.isfinite((tensor if tensor.dtype in SUMMABLE else _real(tensor)).sum().item())
+    return not math.isfinite((tensor if tensor.dtype in SUMMABLE else real(tensor)).sum().item())
 
 
 def to_array(tensor: Tensor, copy: bool = True) -> Array | None:
@@ -149,7 +165,8 @@ def _is_ordinary(tensor: Tensor) -> bool:
         return False
 
 
-def _real(tensor: Tensor) -> Tensor:
+def real(tensor: Tensor) -> Tensor:
+    """In a dtype that can be compared and summed."""
     if tensor.is_complex():
         parts = torch.view_as_real(tensor.resolve_conj())
         # As health counts it: NaN if either part is, and an infinity has no sign.

@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import math
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
-from torch.utils import _python_dispatch
+from torch.utils import _python_dispatch, checkpoint
 
 from tb_debugger_plugin.messages.graph import Stack
 from tb_debugger_plugin.messages.profiles import OWN_WORK
@@ -16,17 +17,49 @@ from tb_debugger_plugin.probes.support import error_boundary
 from tb_debugger_plugin.probes.support.patches import Patches
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 _C: Any = torch._C
-DispatchMode: Any = _python_dispatch.TorchDispatchMode
 HigherOrderOperator: Any = torch._ops.HigherOrderOperator
 
 current_node: Callable[[], Any] = _C._current_autograd_node
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
 # The function that `backward` and `autograd.grad` both end in, as (module, attribute).
 ENGINE = torch.autograd, "_engine_run_backward"
-DYNAMO_GRAPHS = "torch._dynamo.output_graph"
+DYNAMO = "torch._dynamo"
+# Where Python calls each op that asserts on the device, as (owner, attribute).
+ASSERTING = (_C._nn, "binary_cross_entropy"), (torch, "multinomial"), (torch.Tensor, "multinomial")
+# What works on gradients that have been measured, and cannot spoil finite ones.
+ROUTINE = (
+    (torch.optim.Optimizer, "zero_grad"),
+    (torch.nn.utils.clip_grad, "_get_total_norm"),
+    (torch.nn.utils.clip_grad, "_clip_grads_with_norm_"),
+    (torch.amp.GradScaler, "unscale_"),
+    (torch.amp.GradScaler, "update"),
+)
+# Before this, the guards of `torch.compile` fail when a dispatch mode comes or goes.
+GUARDS_IGNORE_MODES = hasattr(_C._dynamo.guards, "set_is_in_mode_without_ignore_compile_internals")
+_CHECKPOINT = checkpoint.__file__
 _DISTRIBUTED_TENSORS = ("DTensor", "AsyncCollectiveTensor")
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    # Without these two, a mode keeps `torch.compile` from compiling, and `torch.cond` raises.
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # `not_compiled` does the same, at no cost for each op.
+        return False
+
+
+def synchronize(tensors: Iterable[torch.Tensor]) -> None:
+    for device in {each.device for each in tensors if each.device.type in ("cuda", "xpu")}:
+        torch.get_device_module(device).current_stream(device).synchronize()
 
 
 def sequence_number(node: Any) -> int:
@@ -60,6 +93,56 @@ def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def keeping_version(tensor: torch.Tensor) -> Any:
+    """A context after which graphs that saved the tensor accept it, however it was written."""
+    if tensor.is_inference():
+        return contextlib.nullcontext()
+    return torch.autograd._unsafe_preserve_version_counter(tensor)
+
+
+def as_subclass(kind: type, tensor: torch.Tensor) -> torch.Tensor:
+    made: torch.Tensor = torch.Tensor._make_subclass(kind, tensor, False)
+    return made
+
+
+def leaves_behind(roots: Iterable[Any]) -> Iterator[torch.Tensor]:
+    """The tensors whose gradients a backward pass from these would fill."""
+    pending: list[Any] = [getattr(root, "grad_fn", None) for root in roots]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in reversed(node.next_functions)]
+            if hasattr(node, "variable"):
+                yield node.variable
+
+
+def revive(reference: Callable[[], T | None]) -> T | None:
+    """What a weak reference to a tensor or a storage gives, made safe to hold."""
+    item: Any = reference()
+    if item is not None:
+        item._fix_weakref()
+    found: T | None = item
+    return found
+
+
+def module_tree(root: torch.nn.Module) -> list[Any]:
+    """As `modules`, many times quicker. One that is shared comes once."""
+    found: list[Any] = [root]
+    seen = {id(root), id(None)}
+    for module in found:
+        for child in module._modules.values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)
+    return found
+
+
+def hooks_of(module: torch.nn.Module) -> list[Any]:
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
 def own_tensors(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
     """A module's parameters and buffers, many times quicker than its iterators."""
     return module._parameters, module._buffers
@@ -73,6 +156,34 @@ def norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """In one kernel on an accelerator."""
     wide = torch.float64 if tensors[0].dtype is torch.float64 else torch.float32
     return list(torch._foreach_norm(tensors, 2, dtype=wide))
+
+
+def largest(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The greatest magnitude in each, or NaN."""
+    return list(torch._foreach_norm(tensors, math.inf)) if tensors else []
+
+
+def flattened(tensors: list[torch.Tensor]) -> torch.Tensor:
+    """A copy of them all, in one kernel. They have one dtype and one device."""
+    flat: torch.Tensor = _C._nn.flatten_dense_tensors(tensors)
+    return flat if len(tensors) > 1 else flat.clone()
+
+
+def is_transforming() -> bool:
+    """Whether `torch.func`, `torch.jit.trace` or fake tensors are at work."""
+    is_wrapped = _C._functorch.peek_interpreter_stack() is not None
+    return is_wrapped or _C._get_tracing_state() is not None or is_faking()
+
+
+@contextlib.contextmanager
+def plain_saving() -> Iterator[None]:
+    """What autograd saves is kept from the hooks of a checkpoint that the real program is in."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_code.co_filename != _CHECKPOINT:
+        frame = frame.f_back
+    hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+    with hooks if frame else contextlib.nullcontext():
+        yield
 
 
 def unwrap(tensor: Any) -> Any:
@@ -139,10 +250,28 @@ def not_compiled(function: F, *, callees_too: bool = True) -> F:
     `torch.compiler.disable` would do, but it imports the compiler and costs time at every call.
     """
     frames = _C._dynamo.eval_frame
+    if not hasattr(frames, "set_code_exec_strategy"):
+        frames.skip_code(function.__code__)
+        return _without_compiler(function) if callees_too else function
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
     strategy = frames._FrameExecStrategy(skip, skip if callees_too else default)
     frames.set_code_exec_strategy(function.__code__, strategy)
     return function
+
+
+def _without_compiler(function: F) -> F:
+    """PyTorch 2.6 has no mark that holds for a function's callees."""
+    set_callback = _C._dynamo.eval_frame.set_eval_frame
+
+    @functools.wraps(function)
+    def uncompiled(*args: Any, **kwargs: Any) -> Any:
+        callback = set_callback(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            set_callback(callback)
+
+    return cast(F, not_compiled(uncompiled, callees_too=False))
 
 
 passes_through = functools.partial(not_compiled, callees_too=False)
@@ -167,9 +296,34 @@ def graph_compiler() -> tuple[Any, str]:
     return OutputGraph, "call_user_compiler"
 
 
+def around_compiled(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
+    """`enter` is called as each function that is compiled from now on is, and its result after."""
+    from torch._dynamo.eval_frame import OptimizeContext
+
+    def add_hook(original: Callable[..., None], context: Any, *args: Any, **kwargs: Any) -> None:
+        original(context, *args, **kwargs)
+        context.enter_exit_hooks.append(enter)
+
+    patches.around((OptimizeContext, "__init__"), add_hook)
+
+
+def frame_tracer() -> tuple[Any, str]:
+    """The function that turns a frame into graphs, before its guards are made."""
+    from torch._dynamo import convert_frame
+
+    return convert_frame, "transform_code_object"
+
+
+def script_as(function: Callable[..., Any], operator: str) -> None:
+    """Have TorchScript take a wrapper of ours for the operator that it wraps."""
+    from torch.jit._builtins import _register_builtin
+
+    _register_builtin(function, f"aten::{operator}")  # type: ignore[no-untyped-call]
+
+
 def is_stored_elsewhere(output_graph: Any) -> bool:
     """Whether the compiled graph is being exported or serialized, and must stay as it is."""
-    return bool(output_graph.export or output_graph.package is not None)
+    return bool(output_graph.export or getattr(output_graph, "package", None) is not None)
 
 
 def is_compiled_node(node: Any) -> bool:
@@ -180,7 +334,7 @@ def is_recomputing() -> bool:
     """Whether activation checkpointing is running a forward pass again."""
     frame: Any = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != ENGINE[1]:
-        if frame.f_code.co_filename.endswith("checkpoint.py"):
+        if frame.f_code.co_filename == _CHECKPOINT:
             return True
         frame = frame.f_back
     return False
@@ -202,8 +356,10 @@ def has_mode() -> bool:
 
 def is_sharded(module: torch.nn.Module) -> bool:
     """Whether other ranks hold a part of its own parameters."""
-    return "_is_fsdp_managed_module" in vars(module) or any(
-        type(each).__name__ == "DTensor" for each in module._parameters.values()
+    # FSDP2, the first FSDP, tensor parallelism, and DeepSpeed's third stage.
+    return not vars(module).keys().isdisjoint(("_is_fsdp_managed_module", "_is_root")) or any(
+        type(each).__name__ == "DTensor" or hasattr(each, "ds_id")
+        for each in module._parameters.values()
     )
 
 

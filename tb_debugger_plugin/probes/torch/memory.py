@@ -1,11 +1,13 @@
 """A table keyed by the memory behind a tensor, so that views and in-place ops share an entry."""
 
+import math
 import weakref
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Layout
 from tb_debugger_plugin.probes.torch.internals import memory_key, storage_key
 
 T = TypeVar("T")
@@ -22,9 +24,16 @@ class ByMemory(Generic[T]):
         entry = self.entries.get(memory_key(tensor))
         return None if entry is None else entry[1]
 
+    def get_storage(self, storage: torch.UntypedStorage) -> T | None:
+        entry = self.entries.get(storage_key(storage))
+        return None if entry is None else entry[1]
+
     def set(self, tensor: Tensor, item: T) -> None:
-        key, entries = memory_key(tensor), self.entries
-        entries[key] = weakref.ref(tensor.untyped_storage(), lambda _: entries.pop(key, None)), item
+        self.set_storage(tensor.untyped_storage(), item)
+
+    def set_storage(self, storage: torch.UntypedStorage, item: T) -> None:
+        key, entries = storage_key(storage), self.entries
+        entries[key] = weakref.ref(storage, lambda _: entries.pop(key, None)), item
 
     def remove(self, tensor: Tensor) -> None:
         self.entries.pop(memory_key(tensor), None)
@@ -50,6 +59,15 @@ class View(NamedTuple):
         """In bytes."""
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
         return range(*(n * self.dtype.itemsize for n in (self.offset, self.offset + last + 1)))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def layout(self) -> Layout:
+        size = self.dtype.itemsize
+        return Layout(self.offset * size, tuple(stride * size for stride in self.strides), size)
 
     def overlaps(self, other: "View") -> bool:
         own, theirs = self.span, other.span

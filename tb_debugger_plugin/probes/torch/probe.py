@@ -11,11 +11,12 @@ from tb_debugger_plugin.probes.reporting.reporter import Reporter
 from tb_debugger_plugin.probes.steps import TRAIN
 from tb_debugger_plugin.probes.support.options import Options
 from tb_debugger_plugin.probes.support.process import process
-from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.distributed.group import Membership
 from tb_debugger_plugin.probes.torch.internals import shielded
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
 from tb_debugger_plugin.probes.torch.loop.hooks import Hooks
+from tb_debugger_plugin.probes.torch.loop.step_kinds import StepKinds
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.passes import Passes
 from tb_debugger_plugin.probes.torch.ops.op_names import with_outputs
@@ -25,17 +26,18 @@ class TorchProbe(Probe):
     def __init__(self, options: Options) -> None:
         passes = Passes()
         super().__init__(Reporter(options, "torch"), passes)
-        self.training = Training(self.reporter, passes, self.boundary)
+        kinds = StepKinds(always_trace=options.trace)
+        self.training = Training(self.reporter, passes, self.boundary, self.patches, kinds)
         self.events = LoopEvents(self.training)
         self._state = self.training.probe_state
 
-    def install(self, trace: bool) -> None:
+    def install(self) -> None:
         membership = Membership(self.patches)
         self.reporter.find_group = lambda: membership.group
         self.training.names.fence = Hooks(self.events, self.patches).backward_code
         self.patches.subscribe(process.on_profiler, self._on_profiler)
         self.training.follow_profiler()
-        self._state.set_tracing(trace)
+        self._state.turn_on()
 
     @shielded
     def _on_profiler(self) -> None:
@@ -44,53 +46,40 @@ class TorchProbe(Probe):
 
     @internals.passes_through
     def guard(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        was_on = (
-            None if torch.compiler.is_compiling() else self._enter_guard(function, args, kwargs)
-        )
-        if was_on is None:
+        if torch.compiler.is_compiling() or not self._enter_guard():
             return function(*args, **kwargs)
+        result = None
         try:
             result = function(*args, **kwargs)
-        except BaseException as error:
-            self._leave_guard(was_on, None, error)
-            raise
-        self._leave_guard(was_on, result, None)
+        finally:
+            self._leave_guard(result)
         return result
 
     @shielded
-    def _enter_guard(self, function: Callable[..., Any], args: Any, kwargs: Any) -> bool | None:
-        training = self.training
-        if training.guard.current is not None or not training.is_watching():
-            return None
-        was_on, reporter = self._state.wants_trace, self.reporter
-        if len(reporter.primary.reporters) > 1 and not reporter.trains:
-            if reporter.primary.is_taken:
-                return None
-            if not reporter.has_steps:
-                # The function may be another framework's, so the trace looks for its steps.
-                self._state.set_tracing(True)
-                return was_on
-        needs_trace = training.guard.peers.before_call()
-        if not needs_trace:
-            training.checks.take_arrivals(everything=True)
-        self._state.set_tracing(needs_trace)
-        training.begin_pass(torch.is_grad_enabled())
-        # A debugger needs the graph once, and each op for as long as its settings ask.
-        needs_graph = reporter.is_linked and not reporter.catalog.has(training.steps.key)
-        if (needs_graph and training.collects_graph) or training.inspector.is_active:
-            self._state.set_tracing(True)
-            training.look_closely(for_graph=True)
-        training.guard.enter(function, args, kwargs, training.steps.number)
-        return was_on
+    def _enter_guard(self) -> bool:
+        training, reporter = self.training, self.reporter
+        if training.is_in_batch or training.names.depth or not training.is_in_loop():
+            return False
+        # The function may be another framework's. If it is not, its steps are found as usual.
+        is_unsure = len(reporter.primary.reporters) > 1 and not reporter.trains
+        if is_unsure and (reporter.primary.is_taken or not reporter.has_steps):
+            return False
+        training.is_guarded = True
+        training.begin_batch(torch.is_grad_enabled())
+        return True
 
     @shielded
-    def _leave_guard(self, was_on: bool, result: Any, error: BaseException | None) -> None:
-        training = self.training
-        training.guard.peers.after_call()
-        # The backward pass may come after the call.
-        self._state.set_tracing(was_on or training.guard.peers.are_needed)
-        training.checks.check_state()
-        training.guard.leave(result, error)
+    def _leave_guard(self, result: Any) -> None:
+        self.training.end_batches()
+        self.training.checks.check_state()
+        # The backward pass may come after the call, and then the result is the loss.
+        results = [each for each in elements.tensors_in(result) if not each.requires_grad]
+        self.training.checks.check_output(results)
+
+    @shielded
+    def catch_up(self) -> None:
+        if self.training.is_in_loop() and not self.training.names.depth:
+            self.training.checks.catch_up()
 
     def may_train(self) -> bool:
         return self.training.state.has_any_optimizer()
@@ -98,7 +87,7 @@ class TorchProbe(Probe):
     def is_repeating(self) -> bool:
         training = self.training
         return torch.compiler.is_compiling() or (
-            training.guard.is_replaying and training.is_on_its_thread()
+            self._state.is_replaying and training.is_on_its_thread()
         )
 
     def takes(self, tensor: Any) -> bool:
@@ -111,7 +100,7 @@ class TorchProbe(Probe):
     @shielded
     def _watch(self, tensor: torch.Tensor, name: str) -> None:
         training = self.training
-        if training.is_watching() and not training.guard.is_replaying:
+        if training.is_watching() and not self._state.is_replaying:
             op = with_outputs(training.names.here(name, "watch", Phase.FORWARD), [tensor])
             with internals.quietly():
                 training.inspector.show(op, [], [tensor], whole=True)
@@ -119,12 +108,15 @@ class TorchProbe(Probe):
     @shielded
     def pause(self) -> None:
         training = self.training
-        if training.is_watching() and not training.guard.is_replaying:
+        if training.is_watching() and not self._state.is_replaying:
+            if training.reporter.is_linked:
+                # It is likely to pause there again, and the user to go on op by op.
+                training.kinds.trace_next()
             training.reporter.pause_on_request(training.inspector.pause)
 
     def turn_off(self) -> None:
         super().turn_off()
-        self._state.set_tracing(False)
+        self._state.leave_stack()
 
     def _stop(self) -> None:
         self._state.turn_off()
@@ -133,7 +125,6 @@ class TorchProbe(Probe):
         self.training.checks.on_exception(error)
 
     def _finish(self) -> None:
-        self.training.check_profiled(is_last=True)
         self.training.checks.finish()
         self.training.end_pass()
 

@@ -1,20 +1,33 @@
 """What the PyTorch probe is doing now. Other modules read it, and change it only by its methods."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
 
+class Kind(Enum):
+    """How a step is watched, or an optimizer's update."""
+
+    # Calls run unseen, and go on a tape that can run them again.
+    FAST = auto()
+    # Each op leaves a summary on the device, which is read later.
+    DEFERRED = auto()
+    # Each op's result is read at once.
+    TRACED = auto()
+
+
 class Mode(Enum):
-    """Whether ops are seen. Where several hold, it is the first."""
+    """What becomes of an op that runs now. Where several hold, it is the first."""
 
     # The probe has failed or closed, for good.
     OFF = auto()
-    # Inside a compiled region, or while Keras runs a layer on made-up values.
+    # In a compiled backward pass or a CUDA graph's capture, or while Keras makes up values.
     SUSPENDED = auto()
     # A profiler is running, and the dispatch mode would slow each op that it times.
     PROFILING = auto()
-    # In a guarded step, or an update that cannot go wrong.
-    UNTRACED = auto()
+    # Inside a call that counts as one op, or an update that cannot go wrong.
+    HIDDEN = auto()
+    RECORDING = auto()
     TRACING = auto()
 
 
@@ -27,8 +40,12 @@ class Stage(Enum):
     IN_BACKWARD = auto()
 
 
-# In these, ops pass unseen even if the dispatch mode is on PyTorch's stack.
+# In these, the training loop is not followed either.
 UNSEEN = (Mode.OFF, Mode.SUSPENDED)
+_SET_BY_REPLAY = (
+    *("kind", "stage", "is_profiled", "is_replaying"),
+    *("_around_backward", "_hidden", "_update_kind"),
+)
 
 
 class ProbeState:
@@ -36,46 +53,72 @@ class ProbeState:
 
     def __init__(self, place: Callable[[bool], None]) -> None:
         """`place` puts the dispatch mode on PyTorch's stack or takes it off, but not in an op."""
-        self.mode = Mode.UNTRACED
-        self.stage = Stage.AWAITING_FORWARD
+        self.mode = Mode.OFF
+        self.kind = Kind.TRACED
+        self.stage = self._around_backward = Stage.AWAITING_FORWARD
+        self.is_profiled = self.is_replaying = False
         self._place = place
-        self._is_placed = self._wants_trace = self._is_profiled = False
-        self._suspensions = 0
-        self._before_update: bool | None = None
-        self._around_backward = self.stage
-
-    @property
-    def wants_trace(self) -> bool:
-        """Whether it is tracing, or would be but for a profiler or a suspension."""
-        return self._wants_trace
-
-    @property
-    def is_profiled(self) -> bool:
-        return self._is_profiled
+        self._is_on = self._is_placed = False
+        self._suspensions = self._hidden = self._pins = 0
+        self._update_kind: Kind | None = None
 
     @property
     def in_backward(self) -> bool:
         return self.stage is Stage.IN_BACKWARD
 
-    def set_tracing(self, on: bool) -> None:
-        self._wants_trace = on
-        self._update()
-
-    def set_profiled(self, on: bool) -> None:
-        self._is_profiled = on
-        self._update()
-
-    def suspend(self) -> None:
-        self._suspensions += 1
-        self._update()
-
-    def resume(self) -> None:
-        self._suspensions = max(0, self._suspensions - 1)
-        self._update()
+    def turn_on(self) -> None:
+        self._is_on = True
+        self._refresh()
 
     def turn_off(self) -> None:
         """It leaves the stack alone, so it is safe inside an op."""
-        self.mode = Mode.OFF
+        self._is_on, self.mode = False, Mode.OFF
+
+    def leave_stack(self) -> None:
+        self.turn_off()
+        self._refresh()
+
+    def set_kind(self, kind: Kind) -> None:
+        """The dispatch mode stays where it is, so it is safe inside an op."""
+        self.kind = kind
+        self._refresh()
+
+    def set_profiled(self, on: bool) -> None:
+        self.is_profiled = on
+        self._refresh()
+
+    def hide(self) -> None:
+        self._hidden += 1
+        self._refresh()
+
+    def unhide(self) -> None:
+        self._hidden -= 1
+        self._refresh()
+
+    def pin(self) -> Callable[[], None]:
+        """Keep the dispatch mode on the stack, even if it is idle, until the result is called."""
+        self._pins += 1
+        self._refresh()
+        return self._unpin
+
+    @contextlib.contextmanager
+    def off_the_stack(self) -> Iterator[None]:
+        pins, self._pins = self._pins, 0
+        self.hide()
+        try:
+            yield
+        finally:
+            self._pins = pins
+            self.unhide()
+
+    def suspend(self) -> None:
+        """As `hide`, but the stack is left alone, which autograd's threads would only undo."""
+        self._suspensions += 1
+        self._refresh()
+
+    def resume(self) -> None:
+        self._suspensions = max(0, self._suspensions - 1)
+        self._refresh()
 
     def begin_step(self) -> None:
         self._around_backward = Stage.IN_STEP
@@ -88,32 +131,52 @@ class ProbeState:
     def leave_backward(self) -> None:
         # A compiled region's backward pass that raises never resumes.
         self.stage, self._suspensions = self._around_backward, 0
-        self._update()
+        self._refresh()
 
     def end_training_pass(self, had_modules: bool) -> None:
         """A program with modules begins its next step by calling one."""
         self.stage = Stage.IN_STEP if had_modules else Stage.AWAITING_FORWARD
 
-    def begin_update(self, traced: bool) -> None:
-        if self._before_update is None:
-            self._before_update = self._wants_trace
-        self.set_tracing(traced)
+    def begin_update(self, kind: Kind) -> None:
+        self._update_kind = kind
+        self._refresh()
 
     def end_update(self) -> None:
-        if self._before_update is not None:
-            self.set_tracing(self._before_update)
-            self._before_update = None
+        if self._update_kind is not None:
+            self._update_kind = None
+            self._refresh()
 
-    def _update(self) -> None:
-        is_placed = self._wants_trace and not self._is_profiled
+    @contextlib.contextmanager
+    def replaying(self) -> Iterator[None]:
+        """Ops are traced, wherever the real program is."""
+        before = {name: getattr(self, name) for name in _SET_BY_REPLAY}
+        self.kind, self.stage, self.is_profiled = Kind.TRACED, Stage.IN_STEP, False
+        self.is_replaying, self._hidden, self._update_kind = True, 0, None
+        self._refresh()
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+            self._refresh()
+
+    def _unpin(self) -> None:
+        self._pins -= 1
+        self._refresh()
+
+    def _refresh(self) -> None:
+        is_hidden = self._hidden > 0 or self._update_kind is Kind.FAST
+        is_placed = self._is_on and (self._pins > 0 or not (is_hidden or self.is_profiled))
         if is_placed != self._is_placed:
             self._place(is_placed)
             self._is_placed = is_placed
-        if self.mode is Mode.OFF:
-            return
-        if self._suspensions:
+        if not self._is_on:
+            self.mode = Mode.OFF
+        elif self._suspensions:
             self.mode = Mode.SUSPENDED
-        elif self._is_profiled:
+        elif self.is_profiled:
             self.mode = Mode.PROFILING
+        elif is_hidden:
+            self.mode = Mode.HIDDEN
         else:
-            self.mode = Mode.TRACING if is_placed else Mode.UNTRACED
+            is_traced = (self._update_kind or self.kind) is Kind.TRACED
+            self.mode = Mode.TRACING if is_traced else Mode.RECORDING

@@ -22,8 +22,10 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from tb_debugger_plugin import attach, guard
+from tests.support.reads import counting_reads
 
 STEPS, BAD_STEP = 7, 3
+READS = []
 dist.init_process_group("gloo")
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 MESH = init_device_mesh("cpu", (SIZE,))
@@ -152,7 +154,9 @@ def train(words, guarded):
             *(float(each not in faults) for each in ("backward", "shard")),
         )
         updates = "accumulate" not in words or number % 2 == 0
-        losses.append(step(x, torch.tensor(knobs), updates))
+        READS.append(0)
+        with counting_reads(READS) if "counted" in words else contextlib.nullcontext():
+            losses.append(step(x, torch.tensor(knobs), updates))
         if "optimizer" in faults:
             with torch.no_grad():
                 weight = list(model.parameters())[-1]
@@ -174,5 +178,7 @@ for case in sys.argv[2:]:
     torch.compiler.reset() if "compiled" in words else None
     with attach(folder):
         debugged = counted(words, guarded="guard" in words)
-    (folder / f"{RANK}.json").write_text(json.dumps({"plain": plain, "debugged": debugged}))
+    (folder / f"{RANK}.json").write_text(
+        json.dumps({"plain": plain, "debugged": debugged, "reads": READS[-2:]})
+    )
 dist.destroy_process_group()

@@ -4,15 +4,19 @@ A collective fills its tensors later, on a thread that no dispatch mode sees. So
 only when an op first uses them, by which time the program has waited for it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from tb_debugger_plugin.diagnosis.heuristics import is_mask
+from tb_debugger_plugin.diagnosis.nonfinite import occurrences
 from tb_debugger_plugin.diagnosis.nonfinite.index_maps import IndexMap, Pointwise
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import Operand, Origin
+from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Copy, Seen
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Occurrence, Operand, Origin
 from tb_debugger_plugin.diagnosis.nonfinite.walk import trace
 from tb_debugger_plugin.messages.graph import Op, Phase
 from tb_debugger_plugin.probes.torch import elements, internals
@@ -31,8 +35,9 @@ _PATIENCE_STEPS = 2
 class Issued(NamedTuple):
     collective: Collective
     site: OpRun
-    # What this rank put in, where that was non-finite.
-    operands: tuple[Operand, ...]
+    in_backward: bool
+    # What this rank put in, where that was non-finite. In a deferred step it is known only later.
+    operands: list[Operand]
 
 
 class _Arrival(NamedTuple):
@@ -47,33 +52,46 @@ class CollectiveTracker:
     def __init__(self, steps: Passes, names: OpNames, provenance: Provenance) -> None:
         self.awaited = ByMemory[list[_Arrival]]()
         self.sent = SentFault()
-        # The latest collective in a forward or backward pass that a replay could not stand in for.
-        self.unrepeatable = ""
+        # Whether a call or a backward pass has had a collective that no replay could stand in for.
+        self.is_unrepeatable = False
+        # The one by which a backward pass has shared gradients.
+        self.gradient_collective: Issued | None = None
         self._steps = steps
         self._names = names
         self._provenance = provenance
         self._in_backward: Issued | None = None
+        # It takes a tensor that a collective has filled, and gives True to have it looked at later.
+        self.defer: Callable[[Issued, Tensor], bool] = lambda *_: False
 
     def issue(self, collective: Collective, bound: Mapping[str, Any], in_backward: bool) -> Issued:
-        """Call it before the operator, which may overwrite what it sends."""
         sources = collective.sources(bound)
         self.settle(sources)
         phase = Phase.BACKWARD if in_backward else self._names.phase(self._names.scope, sources)
         scope = "backward" if in_backward else self._names.scope.name
         op = self._names.here(f"{scope}/{collective.function}".lstrip("/"), collective.type, phase)
         site = OpRun(op, self._steps.number)
-        is_in_pass = in_backward or not self._steps.had_backward
-        if is_in_pass and not (collective.is_symmetric or internals.is_in_ddp(op.frames)):
-            self.unrepeatable = collective.function
-        tensors = (each for each in map(elements.floats, sources) if each is not None)
-        bad = [each for each in tensors if elements.bad_kinds(each)]
-        operands = tuple(self._provenance.operand(t, site, "input", i) for i, t in enumerate(bad))
-        for trail in filter(None, map(trace, operands)):
-            self.sent.note(trail, collective, in_backward)
-        issued = Issued(collective, site, operands)
+        if in_backward:
+            self.is_unrepeatable |= collective.function != "all_reduce"
+            self.gradient_collective = Issued(collective, site, in_backward, [])
+        elif self._names.is_in_call and not internals.is_in_ddp(op.frames):
+            self.is_unrepeatable |= not collective.is_symmetric
+        issued = Issued(collective, site, in_backward, [])
         if in_backward:
             self._in_backward = issued
         return issued
+
+    def read_sources(self, issued: Issued, bound: Mapping[str, Any]) -> None:
+        """Call it before the operator, which may overwrite what it sends."""
+        sources = elements.all_floats(issued.collective.sources(bound))
+        bad = enumerate(filter(elements.bad_kinds, sources))
+        self.note_sent(
+            issued, [self._provenance.operand(t, issued.site, "input", i) for i, t in bad]
+        )
+
+    def note_sent(self, issued: Issued, operands: Sequence[Operand]) -> None:
+        issued.operands.extend(operands)
+        for trail in filter(None, map(trace, operands)):
+            self.sent.note(trail, issued.collective, issued.in_backward)
 
     def expect(self, issued: Issued, bound: Mapping[str, Any], out: Any) -> None:
         for item in issued.collective.targets(bound, out):
@@ -106,13 +124,23 @@ class CollectiveTracker:
     def settle_old(self, everything: bool = False) -> None:
         limit = self._steps.number - (0 if everything else _PATIENCE_STEPS)
         for reference, arrivals in list(self.awaited.entries.values()):
-            if (storage := reference()) is not None:
+            if (storage := internals.revive(reference)) is not None:
                 self._take(storage, arrivals, [a for a in arrivals if a.issued.site.step <= limit])
 
     def forget(self) -> None:
         self.awaited.entries.clear()
         self._in_backward = None
         self.sent.clear()
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """For a replay, whose collectives reach no one."""
+        before = self.awaited, self.sent, self._in_backward
+        self.awaited, self.sent = ByMemory(), SentFault()
+        try:
+            yield
+        finally:
+            self.awaited, self.sent, self._in_backward = before
 
     def delivered_gradients(self) -> Op | None:
         """The collective behind gradients that have changed unseen, as in a hook of DDP's."""
@@ -125,10 +153,12 @@ class CollectiveTracker:
         if not arrivals:
             self.awaited.remove_storage(storage)
         for issued, view in due:
-            if (tensor := view.on(storage)) is None:
+            if (tensor := view.on(storage)) is None or self.defer(issued, tensor):
                 continue
-            if kinds := elements.bad_kinds(tensor):
-                self._arrive(issued, tensor, kinds)
+            if elements.bad_kinds(tensor):
+                self._provenance.note(
+                    self.arrival(issued, self._provenance.seen(tensor), tensor), {0: tensor}
+                )
             else:
                 self._provenance.overwrite(tensor)
 
@@ -143,20 +173,27 @@ class CollectiveTracker:
             for each in self.awaited.get(tensor) or ()
         )
 
-    def _arrive(self, issued: Issued, tensor: Tensor, kinds: int) -> None:
-        """It is the culprit only if nothing that this rank put in is to blame."""
-        collective, site, operands = issued
-        same_shape = all(each.snapshot.shape == tensor.shape for each in operands)
-        index_map = (
-            Pointwise() if same_shape and collective.function == "all_reduce" else IndexMap()
-        )
+    def arrival(self, issued: Issued, output: Seen, tensor: Tensor | None) -> Occurrence:
+        """The collective is the culprit only if nothing that this rank put in is to blame."""
+        collective, site, _, operands = issued
+        shape, kinds = output.snapshot(Copy.NO).shape, output.kinds
+        same_shape = all(each.snapshot.shape == shape for each in operands)
+        is_pointwise = same_shape and collective.function == "all_reduce"
         # DDP broadcasts all buffers as one tensor, masks among them, before every forward pass.
-        may_be_mask = collective.function == "broadcast" and tensor.numel() > 1 and not kinds & NAN
+        may_be_mask = (
+            collective.function == "broadcast" and math.prod(shape) > 1 and not kinds & NAN
+        )
         is_meant = (
             may_be_mask
             and not any(each.writes for each in operands)
-            and (kinds == NEG_INF or is_mask(elements.health(tensor)))
+            and (kinds == NEG_INF or tensor is None or is_mask(elements.health(tensor)))
         )
-        origin = Origin.DELIBERATE if is_meant else Origin.RECEIVED
-        site = site._replace(op=with_outputs(site.op, [tensor]))
-        self._provenance.arrive(site, tensor, origin, collective.function, operands, index_map)
+        return occurrences.assumed(
+            site.op if tensor is None else with_outputs(site.op, [tensor]),
+            Origin.DELIBERATE if is_meant else Origin.RECEIVED,
+            site.step,
+            output.snapshot(Copy.NO if is_meant else Copy.IF_ROOM),
+            collective.function,
+            tuple(operands),
+            Pointwise() if is_pointwise else IndexMap(),
+        )

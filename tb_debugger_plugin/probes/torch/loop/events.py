@@ -1,5 +1,6 @@
 """Reads the training loop from what the hooks hear: module calls, backward passes and updates."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,35 +8,42 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN
+from tb_debugger_plugin.probes.steps import EVALUATE, SETUP
 from tb_debugger_plugin.probes.support.process import note, warn
-from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.internals import shielded
+from tb_debugger_plugin.probes.torch.loop.assertions import Assertions
+from tb_debugger_plugin.probes.torch.loop.calls import RAISED, Calls, Leave
+from tb_debugger_plugin.probes.torch.loop.cuda_graphs import CudaGraphs
+from tb_debugger_plugin.probes.torch.loop.tape_reader import Need
 from tb_debugger_plugin.probes.torch.loop.training import Training
-from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, ROOT, Scope
+from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, Scope
 from tb_debugger_plugin.probes.torch.model.updates import applies_any_gradient, parameters_of
 from tb_debugger_plugin.probes.torch.replay.compiled import Region
-from tb_debugger_plugin.probes.torch.state import UNSEEN, Stage
+from tb_debugger_plugin.probes.torch.state import UNSEEN, Kind, Mode, Stage
 
 _OTHER_THREAD = "a backward pass ran in another thread, which is not traced."
 
-# The scope to go back to, and whether what is being left is a model.
-Entered = tuple[Scope, bool]
-
 
 class LoopEvents:
-    """An `enter` method gives None to hear no more of that call, or else a token for `leave`."""
+    """An `enter` method gives None to hear no more of that call, or else what to `leave` with."""
 
     def __init__(self, training: Training) -> None:
         self.boundary = training.boundary
-        # How many modules are running, one inside the other.
-        self.depth = 0
-        self._training, self._probe_state = training, training.probe_state
+        self.probe_state = training.probe_state
+        self.assertions, self.cuda_graphs = Assertions(training), CudaGraphs(training)
+        self.is_on_its_thread = training.is_on_its_thread
+        self._training, self._names = training, training.names
+        self._calls = Calls(training.tracer, training.reader)
         self._regions = 0
         self._has_warned_of_thread = False
 
     @shielded
-    def enter_module(self, module: nn.Module) -> Entered | None:
+    def leave(self, leave: Leave, output: Any) -> None:
+        leave(output)
+
+    @shielded
+    def enter_module(self, module: nn.Module, args: Any, kwargs: Any) -> Leave | None:
         training, key = self._training, id(module)
         state = training.state
         if not training.is_watching() or isinstance(module, state.foreign_modules):
@@ -43,128 +51,191 @@ class LoopEvents:
         scope = state.scopes.get(key)
         if scope is None:
             with internals.quietly():
-                scope = state.add_module(module, training.names.scope if self.depth else None)
+                scope = state.add_module(module, self._names.scope if self._names.depth else None)
                 self.note_new_state()
-        return self.enter_scope(scope, key, key in state.models)
+        is_model = key in state.models
+        call = functools.partial(self._calls.model, module, args, kwargs) if is_model else None
+        return self.enter_scope(scope, key, is_model, call)
 
     def note_new_state(self) -> None:
         """Call it `quietly`, before the module that holds that state has run."""
-        self._training.guard.note_new_module()
-        if self._training.inspector.is_capturing and not self.depth:
+        if self._training.inspector.is_capturing and not self._names.depth:
             self._training.inspector.note_state()
 
-    def enter_scope(self, scope: Scope, key: int, is_model: bool) -> Entered:
-        training = self._training
-        names, steps = training.names, training.steps
-        if is_model and not (self.depth or self._probe_state.in_backward):
+    def enter_scope(
+        self, scope: Scope, key: int, is_model: bool, call: Callable[[], Leave | None] | None = None
+    ) -> Leave:
+        training, names = self._training, self._names
+        steps, is_outermost = training.steps, is_model and not names.depth and training.is_in_loop()
+        if is_outermost:
             if steps.starts_at(key):
                 training.begin_step()
             if steps.key is EVALUATE and torch.is_grad_enabled():
                 # What began without gradients was a teacher or a target network.
                 training.rename_pass()
             steps.called.add(key)
-        self.depth += 1
+        inner = call() if call else None
         outer, names.scope = names.scope, scope
-        return outer, is_model
+        names.depth += 1
+
+        def leave(output: Any) -> None:
+            names.scope = outer
+            names.depth -= 1
+            if inner:
+                inner(output)
+            if is_outermost and output is not RAISED:
+                training.checks.check_output(output)
+
+        return leave
 
     @shielded
-    def leave_module(self, token: Entered, output: Any) -> None:
-        self._training.names.scope, is_model = token
-        self.depth -= 1
-        if is_model and not self.depth:
-            self._training.checks.check_output(output)
+    def enter_custom_function(self, kind: Any, args: Any, kwargs: Any) -> Leave | None:
+        training = self._training
+        if not training.is_watching():
+            return None
+        # A checkpoint is given the modules that it calls, and a fast step will not see those calls.
+        wraps_modules = training.steps.had_backward and any(map(callable, args))
+        if self._calls.can_hide and not self._names.depth and wraps_modules:
+            training.begin_step()
+        self._begin_step_if_first(args)
+        return self._calls.custom_function(kind, args, kwargs)
+
+    @shielded
+    def enter_routine(self, keeps_gradients: bool) -> Leave | None:
+        """For work on gradients that cannot spoil them, and need not be seen."""
+        training, state = self._training, self.probe_state
+        # Under sharding it has collectives, which bring in what other ranks have.
+        if state.kind is not Kind.FAST or not training.is_in_loop():
+            return None
+        if training.tape.has_changes and training.steps.awaits_update and keeps_gradients:
+            training.reader.read()
+            if any(training.search.provenance.holds(p.grad) for p in training.state.parameters()):
+                state.set_kind(Kind.TRACED)
+                return None
+        state.hide()
+        return lambda _: state.unhide()
 
     @shielded
     def on_scale(self, loss: Any, scaled: Any) -> None:
         self._training.stats.note_scaling(loss, scaled)
 
     @shielded
-    def enter_backward(self, roots: Sequence[Any], accumulates: bool) -> tuple[Any, ...] | None:
-        training = self._training
-        steps, state = training.steps, self._probe_state
-        if state.in_backward or not training.is_watching():
+    def enter_backward(self, run: Any, args: Sequence[Any], kwargs: Any) -> Leave | None:
+        training, state, names = self._training, self.probe_state, self._names
+        steps, accumulates = training.steps, bool(kwargs.get("accumulate_grad"))
+        if accumulates:
+            self.cuda_graphs.note_backward(args[0])
+        if not training.is_watching():
             if not (state.in_backward or state.mode in UNSEEN or self._has_warned_of_thread):
                 self._has_warned_of_thread = True
                 warn(_OTHER_THREAD)
             return None
-        if steps.key is SETUP:
-            training.begin_step()
-        elif state.is_profiled and state.wants_trace and state.stage is Stage.AWAITING_FORWARD:
-            # With no modules and no trace, nothing has shown that a step began.
-            training.begin_step_at_op()
-        if steps.note_backward(accumulates) or steps.key is not TRAIN:
-            training.rename_pass()
-        training.reporter.note_training()
-        losses = training.stats.unscaled(roots)
-        if not training.state.has_modules:
-            with internals.quietly():
-                training.state.search(losses)
-        if state.wants_trace:
-            training.checks.check_losses(losses)
-        training.exchange.sent.begin_backward(training.stats.is_scaled)
-        training.guard.before_backward()
+        names.creators.tag()
+        if state.in_backward:
+            return None
+        is_training = not state.is_replaying and (accumulates or not steps.accumulates)
+        losses = [] if state.is_replaying else self._before_backward(args[0], accumulates)
+        scope, inner = names.scope, self._calls.backward(run, args, kwargs)
         state.enter_backward()
-        return losses, accumulates or not steps.accumulates, training.names.scope
 
-    @shielded
-    def leave_backward(self, token: tuple[Any, ...], finished: bool) -> None:
-        training = self._training
-        losses, is_training, training.names.scope = token
-        self._probe_state.leave_backward()
-        if not (finished and is_training):
-            return
-        training.note_backward_done()
-        if training.guard.is_replaying:
-            training.guard.after_replayed_backward()
-            return
-        with internals.quietly():
-            training.stats.measure(losses)
-        training.guard.after_backward(training.stats, losses)
-        training.after_backward()
+        def leave(output: Any) -> None:
+            names.scope = scope
+            state.leave_backward()
+            if inner:
+                inner(output)
+            if is_training and output is not RAISED:
+                training.note_backward_done()
+                training.after_backward(losses)
+
+        return leave
 
     @shielded
     def before_update(self, optimizer: Optimizer, has_closure: bool) -> None:
         training = self._training
-        if not training.is_watching() or self._probe_state.in_backward:
+        if not training.is_in_loop():
             return
         training.state.optimizers.add(optimizer)
-        training.names.scope = OPTIMIZER
+        self._names.scope = OPTIMIZER
         if has_closure:
             return
-        training.guard.before_update(optimizer)
-        exchange = training.exchange
-        if exchange.awaited.entries:
-            training.checks.take_arrivals_in(each.grad for each in parameters_of(optimizer))
-        if (training.search.provenance.writes.entries or exchange.sent) and applies_any_gradient(
-            optimizer
-        ):
+        exchange, stats = training.exchange, training.stats
+        parameters = parameters_of(optimizer)
+        training.checks.take_arrivals_in(each.grad for each in parameters)
+        if stats.is_scaled and stats.has_bad_gradients and not hasattr(optimizer, "found_inf"):
+            # No scaler has held them back.
+            training.reader.read(Need.GRADIENTS)
+        elif training.tape.has_changes:
+            training.reader.read()
+        is_tracking = training.search.provenance.writes.entries or exchange.sent
+        if is_tracking and applies_any_gradient(optimizer):
             is_unsure = not exchange.sent or training.may_have_cleaned_gradients()
-            training.checks.check_gradients(parameters_of(optimizer), is_unsure)
-        risky = training.updates.could_spoil(optimizer, training.stats)
+            training.checks.check_gradients(parameters, is_unsure)
+        kind = training.updates.kind_of_next(optimizer, stats)
         # Gradients that were assigned by hand came after the stats, which say nothing of them.
-        training.begin_update(risky or not training.steps.accumulates)
+        if kind is Kind.FAST and not training.steps.accumulates:
+            kind = Kind.DEFERRED
+        training.begin_update(kind, parameters)
 
     @shielded
     def before_closure(self) -> None:
-        if self._training.is_watching():
-            self._training.names.scope = ROOT
+        if self._training.is_in_loop():
+            self._training.end_update()
 
     @shielded
     def after_update(self) -> None:
         training = self._training
-        if not training.is_watching() or self._probe_state.in_backward:
-            return
-        training.end_update()
-        training.steps.note_update()
-        training.checks.check_state()
-        training.guard.after_update()
+        if training.is_in_loop():
+            training.end_update()
+            training.steps.note_update()
+            training.checks.check_state()
 
     def wrap_compiled(self, graph: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
         training, name = self._training, f"compiled_region_{self._regions}"
         self._regions += 1
         note("compiled", f"Compiled {name}, with {len(graph.graph.nodes):,} nodes")
-        region = Region(name, graph, training.tracer, self._is_tracing)
-        return region.wrap(compiled)
+        region, state = Region(name, graph, training.tracer), self.probe_state
 
-    def _is_tracing(self) -> bool:
-        return self._probe_state.wants_trace and self._training.is_watching()
+        def run_region(*args: Any) -> Any:
+            if not training.is_watching():
+                return compiled(*args)
+            leave = self._enter_region(region, args)
+            if state.mode is Mode.TRACING:
+                return region.trace(compiled, args)
+            output = RAISED
+            try:
+                with state.off_the_stack():
+                    output = compiled(*args)
+            finally:
+                if leave:
+                    self.leave(leave, output)
+            return output
+
+        return internals.not_compiled(run_region)
+
+    @shielded
+    def _enter_region(self, region: Region, args: Sequence[Any]) -> Leave | None:
+        self._begin_step_if_first(args)
+        is_taped = self.probe_state.mode is Mode.RECORDING
+        return self._calls.region(region, args) if is_taped else None
+
+    def _begin_step_if_first(self, args: Sequence[Any]) -> None:
+        """In a program with no modules, a call that builds a graph begins a step."""
+        is_awaited = self.probe_state.stage is Stage.AWAITING_FORWARD and torch.is_grad_enabled()
+        if is_awaited and any(each.requires_grad for each in elements.tensors_in(args)):
+            self._training.begin_step_at_op()
+
+    def _before_backward(self, roots: Sequence[Any], accumulates: bool) -> list[Any]:
+        """Gives the losses."""
+        training, state = self._training, self.probe_state
+        if training.steps.key is SETUP:
+            training.begin_step()
+        elif state.is_profiled and state.stage is Stage.AWAITING_FORWARD:
+            # With no modules and no dispatch mode, nothing has shown that a step began.
+            training.begin_step_at_op()
+        training.note_backward(accumulates)
+        losses = training.stats.unscaled(roots)
+        if not training.state.has_modules:
+            with internals.quietly():
+                training.state.search(losses)
+        training.checks.before_backward(losses, training.stats.is_scaled)
+        return losses

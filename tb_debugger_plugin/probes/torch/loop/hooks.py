@@ -3,7 +3,9 @@
 `torch.compile` traces through these wrappers, so each does nothing while it compiles.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -18,34 +20,47 @@ from torch.optim.optimizer import (
 from tb_debugger_plugin.probes.support.imports import when_imported
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch.loop.calls import RAISED
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.state import Mode
 
 _is_compiling = torch.compiler.is_compiling
+_HIDDEN = Mode.HIDDEN
 
 
 class Hooks:
     def __init__(self, events: LoopEvents, patches: Patches) -> None:
-        self._events = events
-        self._patches = patches
+        self._events, self._state, self._patches = events, events.probe_state, patches
         patches.wrap(nn.Module, "__call__", self._module_call)
         patches.wrap(torch.amp.GradScaler, "scale", self._scale)
         self.backward_code: CodeType = patches.wrap(*internals.ENGINE, self._backward).__code__
+        patches.wrap_class_method(torch.autograd.Function, "apply", self._custom_function)
+        for place in internals.ROUTINE:
+            patches.wrap(*place, self._routine)
+        for owner, name in internals.ASSERTING:
+            wrapper = patches.wrap(owner, name, functools.partial(self._asserting, name))
+            internals.script_as(wrapper, name)
         self._hook_optimizers()
-        patches.on_removal(when_imported(internals.DYNAMO_GRAPHS, self._hook_compiler))
+        self._hook_cuda_graphs()
+        patches.on_removal(when_imported(internals.DYNAMO, self._hook_compiler))
 
     def _module_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        enter, leave = self._events.enter_module, self._events.leave_module
+        events, state = self._events, self._state
 
         @internals.passes_through
         def module_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            token = None if _is_compiling() else enter(module)
-            if token is None:
+            if _is_compiling():
                 return call(module, *args, **kwargs)
-            output = None
+            if type(module) is nn.BCELoss and args:
+                events.assertions.check("binary_cross_entropy", args[0])
+            leave = None if state.mode is _HIDDEN else events.enter_module(module, args, kwargs)
+            if leave is None:
+                return call(module, *args, **kwargs)
+            output = RAISED
             try:
                 output = call(module, *args, **kwargs)
             finally:
-                leave(token, output)
+                events.leave(leave, output)
             return output
 
         return module_call
@@ -54,20 +69,74 @@ class Hooks:
         events = self._events
 
         @internals.passes_through
-        def run_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-            accumulates = bool(kwargs.get("accumulate_grad"))
-            token = None if _is_compiling() else events.enter_backward(roots, accumulates)
-            if token is None:
-                return run(roots, *args, **kwargs)
-            finished = False
+        def run_backward(*args: Any, **kwargs: Any) -> Any:
+            leave = None if _is_compiling() else events.enter_backward(run_backward, args, kwargs)
+            output = RAISED
             try:
-                gradients = run(roots, *args, **kwargs)
-                finished = True
+                output = run(*args, **kwargs)
             finally:
-                events.leave_backward(token, finished)
-            return gradients
+                if leave:
+                    events.leave(leave, output)
+            return output
 
         return run_backward
+
+    def _custom_function(self, apply: Callable[..., Any]) -> Callable[..., Any]:
+        events, state = self._events, self._state
+
+        @internals.passes_through
+        def apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if _is_compiling() or state.mode is _HIDDEN:
+                return apply(kind, *args, **kwargs)
+            leave, output = events.enter_custom_function(kind, args, kwargs), RAISED
+            try:
+                output = apply(kind, *args, **kwargs)
+            finally:
+                if leave:
+                    events.leave(leave, output)
+            return output
+
+        return apply_function
+
+    def _routine(self, work: Callable[..., Any]) -> Callable[..., Any]:
+        events, keeps_gradients = self._events, work.__name__ not in ("zero_grad", "update")
+
+        @internals.passes_through
+        def routine(*args: Any, **kwargs: Any) -> Any:
+            if _is_compiling():
+                return work(*args, **kwargs)
+            leave = events.enter_routine(keeps_gradients)
+            try:
+                return work(*args, **kwargs)
+            finally:
+                if leave:
+                    events.leave(leave, None)
+
+        return routine
+
+    def _asserting(self, name: str, launch: Callable[..., Any]) -> Callable[..., Any]:
+        check = self._events.assertions.check
+
+        @internals.passes_through
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            if not _is_compiling():
+                check(name, args[0] if args else kwargs.get("input"))
+            return launch(*args, **kwargs)
+
+        return checked
+
+    def _hook_cuda_graphs(self) -> None:
+        graphs, kind = self._events.cuda_graphs, torch.cuda.CUDAGraph
+
+        def replay(original: Callable[[Any], None], graph: Any) -> None:
+            is_step = graphs.before_replay(graph)
+            original(graph)
+            if is_step:
+                graphs.after_replay(graph)
+
+        self._patches.before((kind, "capture_begin"), lambda graph, *_: graphs.begin_capture(graph))
+        self._patches.before((kind, "capture_end"), lambda _: graphs.end_capture())
+        self._patches.around((kind, "replay"), replay)
 
     def _scale(self, scale: Callable[..., Any]) -> Callable[..., Any]:
         events = self._events
@@ -115,6 +184,18 @@ class Hooks:
 
     def _hook_compiler(self) -> None:
         self._patches.around(internals.graph_compiler(), self._compile)
+        if not internals.GUARDS_IGNORE_MODES:
+            # So that every kind of step meets the same guards, and nothing is compiled twice.
+            internals.around_compiled(self._patches, internals.not_compiled(self._pin))
+            self._patches.around(internals.frame_tracer(), self._trace_frame)
+
+    def _pin(self) -> Callable[[], None]:
+        return self._state.pin() if self._events.is_on_its_thread() else lambda: None
+
+    def _trace_frame(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_ours = self._events.is_on_its_thread()
+        with self._state.off_the_stack() if is_ours else contextlib.nullcontext():
+            return original(*args, **kwargs)
 
     def _compile(self, original: Any, output: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
         compiled = original(output, graph, *args, **kwargs)

@@ -1,7 +1,8 @@
 """Holds the probe's parts, and begins and ends the passes and updates of the training loop."""
 
-import math
 import threading
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -9,63 +10,81 @@ from tb_debugger_plugin.diagnosis.heuristics import may_clean_gradients
 from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import StepStart
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
-from tb_debugger_plugin.probes.steps import SETUP, TRAIN
+from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN
 from tb_debugger_plugin.probes.support.error_boundary import ErrorBoundary
-from tb_debugger_plugin.probes.support.pacing import TimeShare
+from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.support.process import process
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.loop.harm_checks import HarmChecks
+from tb_debugger_plugin.probes.torch.loop.step_kinds import StepKinds
+from tb_debugger_plugin.probes.torch.loop.tape_reader import Need, TapeReader
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, ROOT, ModelState
 from tb_debugger_plugin.probes.torch.model.passes import Passes
 from tb_debugger_plugin.probes.torch.model.step_stats import StepStats
 from tb_debugger_plugin.probes.torch.model.updates import Updates
 from tb_debugger_plugin.probes.torch.ops.op_names import OpNames
-from tb_debugger_plugin.probes.torch.state import UNSEEN, ProbeState
-from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer, Parts
+from tb_debugger_plugin.probes.torch.replay.peers import Peers
+from tb_debugger_plugin.probes.torch.state import UNSEEN, Kind, Mode, ProbeState
+from tb_debugger_plugin.probes.torch.tape.tape import Tape
+from tb_debugger_plugin.probes.torch.tape.tensors import Tensors
+from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.harm_search import HarmSearch
 from tb_debugger_plugin.probes.torch.tracing.inspector import TorchInspector
-
-_MAX_LENGTHS = 1_000
+from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
 
 class Training:
     """It watches the thread that made it, and autograd's threads."""
 
-    def __init__(self, reporter: Reporter, steps: Passes, boundary: ErrorBoundary) -> None:
-        self.reporter, self.steps, self.boundary = reporter, steps, boundary
+    def __init__(
+        self,
+        reporter: Reporter,
+        steps: Passes,
+        boundary: ErrorBoundary,
+        patches: Patches,
+        kinds: StepKinds,
+    ) -> None:
+        self.reporter, self.steps, self.boundary, self.kinds = reporter, steps, boundary, kinds
         self.probe_state = ProbeState(lambda on: internals.place_mode(self.tracer, on))
         self.state = ModelState()
-        self.names = OpNames(self.steps, self.state)
-        self.search = HarmSearch(self.steps, self.names, self.state)
-        self.stats = StepStats(self.state)
-        self.updates = Updates()
-        # While a trainer that knows its batches is running one, nothing else begins a step.
-        self.is_in_batch = False
-        self._thread = threading.get_ident()
-        # The update is not always traced, so a pass is known by its length up to there.
-        self._length = 0
-        # How many ops the passes that are in the graph had. Another count means other ops.
-        self._lengths: set[int] = set()
-        self._graph_is_behind = False
-        # Whether ops have run unseen under a profiler since the state was last looked at.
-        self._was_profiled = False
-        self._began_at_op = False
-        self._capturing = TimeShare(share=0.02, free=4)
-        self.inspector = TorchInspector(self.reporter, self.steps, self.names, self.state)
-        self.exchange = self.search.exchange
-        tracking = self.probe_state, self.steps, self.names, self.search.provenance, self.exchange
+        self.names = OpNames(steps, self.state)
+        self.search = HarmSearch(steps, self.names, self.state)
+        self.exchange, provenance = self.search.exchange, self.search.provenance
+        self.stats, self.updates = StepStats(self.state), Updates()
+        self.tape = Tape(steps, self.names, Tensors(self.state, provenance))
+        self.inspector = TorchInspector(reporter, steps, self.names, self.state)
+        tracking = self.probe_state, steps, self.names, provenance, self.exchange, self.tape
         showing = reporter.catalog, reporter.alarm, self.inspector
-        self.tracer = OpTracer(Parts(*tracking, *showing, self.begin_step_at_op, boundary))
-        self.checks = HarmChecks(self.reporter, self.tracer, self.state, self.search, self.updates)
-        self.guard = self.checks.guard
+        in_op = self.begin_step_at_op, lambda: self.reader.read(Need.NEVER)
+        self.tracer: OpTracer = OpTracer(Parts(*tracking, *showing, *in_op, boundary))
+        self._peers = Peers(self.state, self.exchange, patches)
+        self.reader: TapeReader = TapeReader(self.tracer, self.state, self.search, self._peers)
+        checking = self.state, self.search, self.updates, self.reader, kinds
+        self.checks = HarmChecks(reporter, self.tracer, *checking)
+        # While `guard`, or a trainer that knows its batches, runs a step, nothing else begins one.
+        self.is_in_batch = False
+        # Whether the program uses `guard`, whose steps keep their tape under a profiler too.
+        self.is_guarded = False
+        self._thread = threading.get_ident()
+        # How many ops the pass had logged when its backward pass ended.
+        self._length = 0
+        # The sequence numbers of the autograd nodes that the pass made before that.
+        self._nodes = range(0)
+        # Whether the last pass began without gradients, as with a teacher, and went on to train.
+        self._was_renamed = self._began_at_op = False
         reporter.on_settings = self._on_settings
 
     def is_on_its_thread(self) -> bool:
         return threading.get_ident() == self._thread
 
     def is_watching(self) -> bool:
-        ours = self.is_on_its_thread() or internals.current_node() is not None
+        ours = threading.get_ident() == self._thread or internals.current_node() is not None
         return ours and self.probe_state.mode not in UNSEEN
+
+    def is_in_loop(self) -> bool:
+        """Whether what runs now is the program's own loop, and not a part of a step."""
+        state = self.probe_state
+        return self.is_watching() and not (state.in_backward or state.is_replaying)
 
     def begin_batch(self, trains: bool) -> None:
         self.is_in_batch = True
@@ -75,12 +94,12 @@ class Training:
         self.is_in_batch = False
 
     def begin_step(self) -> None:
-        if self.guard.current is None and not self.is_in_batch:
+        if not (self.is_in_batch or self.probe_state.is_replaying):
             self.begin_pass(torch.is_grad_enabled())
 
     def begin_step_at_op(self) -> None:
         """No profiler can start or stop there, so that waits for the end of the backward pass."""
-        if self.guard.current is None and not self.is_in_batch:
+        if not (self.is_in_batch or self.probe_state.is_replaying):
             self.begin_pass(torch.is_grad_enabled(), at_op=True)
 
     def begin_pass(self, with_gradients: bool, at_op: bool = False) -> None:
@@ -88,25 +107,53 @@ class Training:
         if not at_op:
             self.reporter.captures.end_step(self.steps.count)
         self.end_update()
-        self.check_profiled(is_last=not self.probe_state.is_profiled)
+        if not self.steps.had_backward:
+            # What follows a backward pass waits for the next one's read.
+            self.reader.read(Need.NEVER if at_op else Need.IF_NEW)
         self.end_pass()
         self.steps.begin_pass(with_gradients)
-        self.names.new_pass()
         self.probe_state.begin_step()
-        self.search.provenance.new_pass()
         self.reporter.start_step(self.steps.number, self.steps.key, self.inspector)
         if not at_op:
             self.reporter.captures.begin_step(self.steps.number)
             self.follow_profiler()
-        is_new = self._graph_is_behind or not self.reporter.catalog.has(self.steps.key)
-        is_wanted = self.probe_state.wants_trace and is_new and self.collects_graph
-        self.look_closely(is_wanted and self._capturing.take())
+        self._choose_kind(at_op)
+        self.names.new_pass()
+        self.search.provenance.new_pass()
+        self._nodes = range(internals.next_sequence_number(), 0)
 
-    @property
-    def collects_graph(self) -> bool:
-        return process.collects_graphs and not self.probe_state.is_profiled
+    def rename_pass(self) -> None:
+        self._was_renamed |= self.steps.key is EVALUATE
+        self.steps.note_gradients_enabled()
+        self.reporter.send(StepStart(self.steps.number, TRAIN, now()))
 
-    def after_backward(self) -> None:
+    def note_backward(self, accumulates: bool) -> None:
+        if self.steps.note_backward(accumulates) or self.steps.key is not TRAIN:
+            self.rename_pass()
+        self.reporter.note_training()
+        self._nodes = range(self._nodes.start, internals.next_sequence_number())
+
+    def note_backward_done(self) -> None:
+        self.probe_state.end_training_pass(had_modules=bool(self.steps.called))
+        self._length = len(self.names.log)
+
+    def after_backward(self, losses: Sequence[Any]) -> None:
+        """The step's one read. The weights are still as the step found them."""
+        stats = self.stats
+        self.checks.take_arrivals_in(losses)
+        with internals.quietly():
+            numbers = stats.measure(losses, self.tape.summaries)
+        # A scaler expects gradients to overflow, and skips their update.
+        overflows = stats.has_bad_gradients and stats.is_scaled
+        need = Need.FORWARD if stats.has_bad_loss or stats.state_has_changed else Need.IF_NEW
+        if stats.has_bad_gradients and not (overflows or stats.has_bad_loss):
+            need = Need.GRADIENTS
+        self.reader.read(need, numbers, keep=overflows)
+        self.checks.after_backward(losses, stats)
+        if need is Need.GRADIENTS and self.reporter.alarm.is_armed:
+            # They are no harm yet, since the program may drop or clean them. The trace will tell.
+            self.probe_state.set_kind(Kind.TRACED)
+            self.kinds.trace_next()
         if self._began_at_op:
             self._began_at_op = False
             self.reporter.captures.end_step(self.steps.count)
@@ -114,35 +161,17 @@ class Training:
             self.follow_profiler()
 
     def follow_profiler(self) -> None:
-        """Take the trace away while a profiler runs, and bring it back afterwards."""
-        is_profiling = process.profiler is not None
-        if is_profiling != self.probe_state.is_profiled and not self.guard.is_replaying:
+        """Take the dispatch mode away while a profiler runs, and bring it back afterwards."""
+        state = self.probe_state
+        is_profiling = process.profiler is not None and not self.is_guarded
+        if is_profiling != state.is_profiled and not state.is_replaying:
             self.checks.take_arrivals(everything=True)
-            self.probe_state.set_profiled(is_profiling)
-            self._was_profiled = True
+            if state.mode is not Mode.HIDDEN:
+                self.reader.read()
+            state.set_profiled(is_profiling)
             # The ops that follow would get the names of those that were missed.
             self.inspector.publish()
             self.inspector.begin(capture=False)
-
-    def check_profiled(self, is_last: bool) -> None:
-        """The trace would have told of state that was spoiled. Now it has to be looked for."""
-        norms = (self.stats.gradient_norm or 0) + (self.stats.parameter_norm or 0)
-        if self._was_profiled and (is_last or not math.isfinite(norms)):
-            self._was_profiled = self.probe_state.is_profiled
-            self.checks.check(self.search.in_state, False)
-
-    def look_closely(self, for_graph: bool) -> None:
-        wanted = for_graph or self.reporter.wants_ops(self.steps.number)
-        with internals.quietly():
-            self.inspector.begin(wanted)
-
-    def rename_pass(self) -> None:
-        self.steps.note_gradients_enabled()
-        self.reporter.send(StepStart(self.steps.number, TRAIN, now()))
-
-    def note_backward_done(self) -> None:
-        self.probe_state.end_training_pass(had_modules=bool(self.steps.called))
-        self._length = len(self.names.log)
 
     def may_have_cleaned_gradients(self) -> bool:
         return any(
@@ -153,30 +182,60 @@ class Training:
         self.checks.take_arrivals()
         self.checks.check_state()
         self.inspector.publish()
-        length = self._length if self.steps.had_backward else len(self.names.log)
-        if self.inspector.is_capturing:
-            self._capturing.done()
-            if len(self._lengths) < _MAX_LENGTHS:
-                self._lengths.add(length)
-        self._graph_is_behind = self.steps.key is not SETUP and length not in self._lengths
+        if self.steps.key is not SETUP:
+            shape = len(self._nodes), frozenset(self.steps.called)
+            self.kinds.note_shape(self.steps.key, shape, self.inspector.is_capturing)
         loss = self.stats.loss
         if self.steps.had_backward:
             self.reporter.end_step(self.stats.end(self.steps.number))
         self.checks.rearm(loss)
 
-    def begin_update(self, risky: bool) -> None:
-        """It is traced only if it could go wrong, or someone is looking."""
+    def begin_update(self, kind: Kind, parameters: Sequence[Any]) -> None:
+        """`kind` is what the update itself calls for."""
         self.names.scope = OPTIMIZER
         self.exchange.sent.note_update()
-        may_be_harmed = (risky or self.search.provenance.fresh) and self.reporter.alarm.is_armed
-        is_needed = may_be_harmed and not self.guard.has_suspect
-        self.probe_state.begin_update(traced=is_needed or self.inspector.is_active)
+        is_traced = self.probe_state.kind is Kind.TRACED and kind is Kind.DEFERRED
+        if not self.reporter.alarm.is_armed:
+            kind = Kind.FAST
+        elif is_traced or self.search.provenance.fresh:
+            kind = Kind.TRACED
+        if self.inspector.is_active:
+            kind = Kind.TRACED
+        if kind is Kind.TRACED and len(self.tape.summaries):
+            self.reader.read()
+        if kind is not Kind.DEFERRED and self.tape.tensors.has_parameters:
+            with internals.quietly():
+                self.tape.lose(parameters)
+        self.probe_state.begin_update(kind)
 
     def end_update(self) -> None:
         """Also called as a pass begins, since an optimizer that raises never says it is done."""
         if self.names.scope is OPTIMIZER:
             self.names.scope = ROOT
         self.probe_state.end_update()
+
+    def _choose_kind(self, at_op: bool) -> None:
+        state, reporter, key = self.probe_state, self.reporter, self.steps.key
+        key, self._was_renamed = TRAIN if self._was_renamed else key, False
+        wants_graph = process.collects_graphs and process.profiler is None
+        if wants_graph and not reporter.catalog.has(key) and (reporter.is_linked or key is TRAIN):
+            self.kinds.want_graph(key)
+        can_replay = not self._peers.are_needed()
+        kind, captures = self.kinds.choose(key, can_replay=can_replay, wants_graph=wants_graph)
+        if process.profiler and can_replay:
+            kind = Kind.FAST
+        if reporter.wants_ops(self.steps.number):
+            kind, captures = Kind.TRACED, True
+        if kind is not state.kind:
+            self.checks.take_arrivals(everything=Kind.FAST in (kind, state.kind))
+            self.reader.read(Need.NEVER if at_op else Need.IF_NEW)
+            self.checks.check_state()
+            self.tape.clear()
+            self.tape.tensors.holds_leaves = kind is not Kind.DEFERRED
+            state.set_kind(kind)
+        if captures or self.inspector.is_active or self.inspector.is_capturing:
+            with internals.quietly():
+                self.inspector.begin(captures)
 
     def _on_settings(self) -> None:
         """From the link's thread."""

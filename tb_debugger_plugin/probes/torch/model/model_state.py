@@ -1,6 +1,7 @@
 """The program's parameters, buffers and optimizers, as they come to light."""
 
 import gc
+import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +14,8 @@ from tb_debugger_plugin.probes.torch import elements, internals
 
 _MAX_SEARCHES = 4
 _MAX_LEAVES = 4_096
+# Running statistics are small, and change without a new version. A large buffer seldom changes.
+SMALL_BUFFER = 1 << 14
 
 T = TypeVar("T")
 
@@ -94,16 +97,7 @@ class ModelState:
         """No module call has been seen, because the step is compiled whole or there is none."""
         if self._searches and self.optimizers:
             return
-        pending: list[Any] = [getattr(loss, "grad_fn", None) for loss in losses]
-        seen = set()
-        leaves: list[Tensor] = []
-        while pending and len(leaves) < _MAX_LEAVES:
-            node = pending.pop()
-            if node is not None and node not in seen:
-                seen.add(node)
-                pending += [following for following, _ in reversed(node.next_functions)]
-                leaves += [node.variable] if hasattr(node, "variable") else []
-        self._leaves = leaves
+        leaves = self._leaves = list(itertools.islice(internals.leaves_behind(losses), _MAX_LEAVES))
         if not self._searches:
             self._searches += 1
             used = set(map(id, leaves))
@@ -148,6 +142,13 @@ class ModelState:
             ]
             found += [held.tensor for held in self.named() if held.role is Role.PARAMETER]
         return list({id(p): p for p in found or self._leaves if p is not None}.values())
+
+    def buffers(self) -> list[Tensor]:
+        """Without their names, which makes it quick."""
+        modules = (reference() for reference in list(self._modules.values()))
+        own = (internals.own_tensors(each)[1] for each in modules if each is not None)
+        found = [each for table in own for each in table.values() if each is not None]
+        return found + [held.tensor for held in self.named() if held.role is Role.BUFFER]
 
     def tensors(self) -> Iterator[Held]:
         names: dict[int, str] = {}

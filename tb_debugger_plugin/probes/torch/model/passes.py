@@ -5,7 +5,7 @@ at the first outermost module call after a backward pass.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN, StepCounter
 
@@ -19,6 +19,10 @@ class Passes(StepCounter):
         self.called: set[int] = set()
         # Whether it has ever called `backward`, and not only `autograd.grad`.
         self.accumulates = False
+
+    @property
+    def awaits_update(self) -> bool:
+        return self.had_backward and not self.had_update
 
     def starts_at(self, module: int) -> bool:
         """Whether an outermost call of the module with this id begins a new pass."""
@@ -52,12 +56,16 @@ class Passes(StepCounter):
         self.had_update = True
 
     @contextlib.contextmanager
-    def rewound(self, number: int) -> Iterator[None]:
-        """As they were when that step began, for its replay."""
+    def rewound(self) -> Iterator[Callable[[int], None]]:
+        """For a replay. What it gives goes back to the start of a step."""
         now = dict(vars(self))
-        self.number, self._length = number, int(not self.trains)
-        self.had_backward = self.had_update = False
+
+        def go_to(number: int) -> None:
+            # The first backward pass numbers the steps anew.
+            self.number = min(number, now["number"])
+            self.had_backward = self.had_update = False
+
         try:
-            yield
+            yield go_to
         finally:
             vars(self).update(now)

@@ -1,4 +1,4 @@
-"""Tells which optimizer steps need the trace.
+"""Tells how closely each of an optimizer's updates has to be watched.
 
 A stock optimizer runs eight or so small ops for each parameter, which can be half of a step's ops.
 With finite gradients of a sane size and sane settings, none of them can give a non-finite value.
@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.model.step_stats import StepStats
+from tb_debugger_plugin.probes.torch.state import Kind
 
 _WELL_BEHAVED = frozenset(
     {"SGD", "Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adagrad", "RMSprop"}
@@ -46,19 +47,23 @@ class Updates:
         """Those of the busiest optimizer."""
         return max(self._counts.values(), default=0)
 
-    def could_spoil(self, optimizer: Optimizer, stats: StepStats) -> bool:
+    def kind_of_next(self, optimizer: Optimizer, stats: StepStats) -> Kind:
         """Call it once for each update, with the stats of the latest backward pass."""
         count = self._counts[optimizer] = self._counts.get(optimizer, 0) + 1
+        sizes = [stats.gradient_norm or 0, stats.parameter_norm or 0]
+        if count <= _FIRST_UPDATES or not all(size < _HUGE for size in sizes):
+            return Kind.TRACED
         is_known = is_stock(optimizer) and type(optimizer).__name__ in _WELL_BEHAVED
-        if count <= _FIRST_UPDATES or not is_known or internals.has_step_hooks(optimizer):
-            return True
-        sizes = [stats.gradient_norm, stats.parameter_norm]
+        if not is_known or internals.has_step_hooks(optimizer) or stats.gradient_norm is None:
+            return Kind.DEFERRED
         for group in optimizer.param_groups:
             if group.get("centered") or not group.get("eps", 1) * _HUGE >= 1:
-                return True
-            if not all(0 <= beta < 1 for beta in group.get("betas", ())):
-                return True
-            sizes += [group["lr"], group.get("weight_decay", 0)]
-        return not all(isinstance(size, int | float) and size < _HUGE for size in sizes) or any(
-            each.dtype is torch.float16 for each in parameters_of(optimizer)
-        )
+                return Kind.TRACED
+            betas, sizes = group.get("betas", ()), [group["lr"], group.get("weight_decay", 0)]
+            # A setting that is a tensor may be on the device.
+            if not all(isinstance(each, int | float) for each in (*betas, *sizes)):
+                return Kind.DEFERRED
+            if not (all(0 <= beta < 1 for beta in betas) and all(s < _HUGE for s in sizes)):
+                return Kind.TRACED
+        is_half = any(each.dtype is torch.float16 for each in parameters_of(optimizer))
+        return Kind.TRACED if is_half else Kind.FAST

@@ -69,7 +69,7 @@ class Operator:
     __slots__ = (
         *("arrives", "bare", "call", "carries", "fragile", "function", "listwise", "names"),
         *("pointwise", "real", "silent", "tame", "type", "uninitialized", "unread", "written"),
-        *("collective", "opaque"),
+        *("aliases", "collective", "draws", "opaque"),
     )
 
     def __init__(self, real: Any) -> None:
@@ -94,6 +94,7 @@ class Operator:
         )
         self.carries = base in _MOVERS or base in _COPIES or base == "add"
         self.tame = base in _TAME
+        self.draws = torch.Tag.nondeterministic_seeded in getattr(real, "tags", ())
         self.arrives = base in _ARRIVALS
         self.uninitialized = base in _UNINITIALIZED
 
@@ -113,6 +114,8 @@ class Operator:
         self.fragile = bool(self.written) and self.function in _FRAGILE and not is_routine
         is_view = not opaque and real.is_view and not (self.arrives or base in _MAY_COPY)
         self.silent = is_view or base in _SILENT or namespace in _SILENT_NAMESPACES
+        # It gives another tensor for the memory of its first argument.
+        self.aliases = is_view or base in ("_unsafe_view", "t", "transpose", "squeeze", "unsqueeze")
         self.collective = Collective.of(namespace, name)
         if base == "all_gather_copy_in":
             self.unread.add("all_gather_output")
@@ -134,6 +137,10 @@ class Operator:
             elif item is not None and not any(item is each for each in results):
                 results.append(item)
         return results
+
+    def is_async(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether it is a copy that may land after it has returned."""
+        return bool(kwargs.get("non_blocking") or (self.bare == "copy" and args[2:] == (True,)))
 
     def index_map(self, bound: Mapping[str, Any]) -> index_maps.IndexMap:
         base = self.bare

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tb_debugger_plugin.diagnosis.nonfinite import occurrences
-from tb_debugger_plugin.diagnosis.nonfinite.index_maps import Pointwise
+from tb_debugger_plugin.diagnosis.nonfinite.index_maps import IndexMap
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, kind_of
 from tb_debugger_plugin.diagnosis.nonfinite.occurrences import Copy, MemoryBudget, Seen, Site
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
@@ -23,7 +24,7 @@ from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, Phase
 from tb_debugger_plugin.probes.support.frames import read_line
 from tb_debugger_plugin.probes.torch import elements
-from tb_debugger_plugin.probes.torch.memory import ByMemory
+from tb_debugger_plugin.probes.torch.memory import ByMemory, View
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
 
 _MAX_WRITES = 64
@@ -39,7 +40,7 @@ class OpRun(NamedTuple):
     gradient_of: str = ""
 
 
-class _Argument(NamedTuple):
+class Argument(NamedTuple):
     name: str
     item: Any
     # Its place among the op's tensor inputs, and in the list that it came in.
@@ -47,19 +48,51 @@ class _Argument(NamedTuple):
     position: int | None
 
 
-def read_arguments(operator: Operator, bound: Mapping[str, Any]) -> Iterator[_Argument]:
-    """The tensors that an op reads, and the numbers that it computes with."""
+def read_arguments(
+    operator: Operator, bound: Mapping[str, Any], tensor: type = Tensor
+) -> Iterator[Argument]:
+    """The tensors that an op reads, or what stands for them, and the numbers that it uses."""
     slot = 0
     for name, given in bound.items():
         if name in operator.unread:
             continue
         is_list = isinstance(given, list | tuple)
         for position, item in enumerate(given) if is_list else [(None, given)]:
-            if isinstance(item, Tensor):
-                yield _Argument(name, item, slot, position)
+            if isinstance(item, tensor):
+                yield Argument(name, item, slot, position)
                 slot += 1
             elif type(item) is float or (type(item) is int and operator.pointwise):
-                yield _Argument(name, item, None, position)
+                yield Argument(name, item, None, position)
+
+
+def split_lists(
+    operator: Operator, arguments: Sequence[Argument], slots: Iterable[int]
+) -> Iterator[tuple[list[Argument], list[int]]]:
+    """A foreach or fused op is many independent ones, one for each position in its lists.
+
+    Gives the arguments and the output slots of each that has one of these slots.
+    """
+    length = 1 + max((each.position or 0 for each in arguments), default=0)
+    groups: dict[int, list[int]] = {}
+    for slot in slots:
+        groups.setdefault(slot % length if operator.listwise else -1, []).append(slot)
+    places: dict[int | None, list[int]] = {None: []}
+    for place, each in enumerate(arguments):
+        places.setdefault(each.position if operator.listwise else None, []).append(place)
+    for position, own in groups.items():
+        yield [arguments[i] for i in sorted(places[None] + places.get(position, []))], own
+
+
+def number_seen(argument: Argument) -> Seen:
+    known = Snapshot("float64", (), kind_of(argument.item), np.array(argument.item))
+    return Seen(known.kinds, lambda _: known, argument.name)
+
+
+def after_write(write: Write, earlier: tuple[Write, ...]) -> tuple[Write, ...]:
+    """A memory's writes, once there is another to a part of it."""
+    if len(earlier) >= _MAX_WRITES:
+        earlier = earlier[: _MAX_WRITES // 2] + earlier[_MAX_WRITES // 2 + 1 :]
+    return write, *earlier
 
 
 class Provenance:
@@ -77,6 +110,8 @@ class Provenance:
         self._mended = ByMemory[bool]()
         # The latest that nobody asked for, in this pass.
         self.newest: Write | None = None
+        # Memory from `empty`: where it was made, and `newest` as it was.
+        self._allocations = ByMemory[tuple[OpRun, Write | None]]()
         self._budget = MemoryBudget()
         self._outsider = outsider
 
@@ -87,13 +122,23 @@ class Provenance:
 
     def new_pass(self) -> None:
         self.last_loss = self.newest = None
+        self._allocations.entries.clear()
 
     def mark_checked(self) -> None:
         """What has been recorded so far has been looked into."""
         self.fresh = self.wrote_after_update = False
 
-    def note_loss(self, loss: Tensor, site: OpRun) -> None:
-        self.last_loss = self.operand(loss, site)
+    def note_newest(self, write: Write) -> None:
+        if write.occurrence.is_unintended:
+            self.fresh, self.newest = True, write
+
+    def note_loss(self, loss: Operand) -> None:
+        self.last_loss = loss
+
+    def note_allocation(self, tensor: Tensor, site: OpRun) -> None:
+        newest = self.newest
+        is_live = newest and any(newest in writes for _, writes in self.writes.entries.values())
+        self._allocations.set(tensor, (site, newest if is_live else None))
 
     def forget_loss(self) -> None:
         self.last_loss = None
@@ -122,7 +167,7 @@ class Provenance:
 
     def overwrite(self, tensor: Tensor) -> None:
         """It was written, and is finite. What an op wrote elsewhere in its memory still counts."""
-        if _fills_memory(tensor):
+        if fills_memory(tensor):
             self.writes.remove(tensor)
         elif self.writes.get(tensor):
             self._mended.set(tensor, True)
@@ -137,56 +182,59 @@ class Provenance:
     ) -> None:
         """Note an op whose outputs in `bad` are non-finite. `overwritten` is by tensor id."""
         if operator.arrives:
-            in_batch = dataclasses.replace(site.op, phase=Phase.INPUT), Origin.BATCH
-            op, origin = in_batch if site.op.phase is Phase.FORWARD else (site.op, Origin.UNSEEN)
             for tensor in bad.values():
-                self._adopt(tensor, site, op, origin)
+                self.note(self.arrival(site, self.seen(tensor), tensor), {0: tensor})
             return
         arguments = list(read_arguments(operator, bound))
-        length = 1 + max((each.position or 0 for each in arguments), default=0)
-        # A foreach or fused op is many independent ones, one for each position in its lists.
-        groups: dict[int, dict[int, Tensor]] = {}
-        for slot, tensor in bad.items():
-            groups.setdefault(slot % length if operator.listwise else -1, {})[slot] = tensor
-        places: dict[int | None, list[int]] = {None: []}
-        for place, each in enumerate(arguments):
-            places.setdefault(each.position if operator.listwise else None, []).append(place)
-        for position, outputs in groups.items():
-            own = [arguments[i] for i in sorted(places[None] + places.get(position, []))]
-            occurrence = self._occurrence(site, operator, bound, own, outputs, overwritten)
-            self._note(occurrence, outputs)
+        for own, slots in split_lists(operator, arguments, bad):
+            outputs = {slot: bad[slot] for slot in slots}
+            self.note(self._occurrence(site, operator, bound, own, outputs, overwritten), outputs)
 
-    def relay(self, site: OpRun, function: str, source: Tensor | None, tensor: Tensor) -> None:
-        """Note that a tensor holds what `source` does, or values that came from nowhere we saw."""
-        operands = () if source is None else (self.operand(source, site),)
-        output, index_map = self._snapshot(tensor), Pointwise()
-        relayed = occurrences.assumed(
-            site.op, Origin.COMPUTED, site.step, output, function, operands, index_map
-        )
-        self._note(relayed, {0: tensor})
+    def arrival(self, site: OpRun, seen: Seen, tensor: Tensor | None) -> Occurrence:
+        """An op by which values come in from Python or NumPy."""
+        in_batch = dataclasses.replace(site.op, phase=Phase.INPUT), Origin.BATCH
+        op, origin = in_batch if site.op.phase is Phase.FORWARD else (site.op, Origin.UNSEEN)
+        return _adopted(op, origin, site.step, seen, tensor)
+
+    def record_kernel(self, site: OpRun, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """A custom function has run. What no op of it explains, a kernel of its own has written."""
+        bad = list(filter(elements.bad_kinds, elements.all_floats(outputs)))
+        given = filter(elements.bad_kinds, elements.all_floats(inputs if bad else ()))
+        operands = tuple(self.operand(t, site, "input", i) for i, t in enumerate(given))
+        for tensor in bad:
+            writes = self.writes.get(tensor) or ()
+            if all(each.occurrence.origin is Origin.UNINITIALIZED for each in writes):
+                self.arrive(site, tensor, Origin.OPAQUE, site.op.type, operands)
+
+    def hand_over(self, site: OpRun, function: str, source: Tensor, tensor: Tensor) -> None:
+        """A replay gave `source` where the real run gave `tensor`, so they have one origin."""
+        operand = self.operand(source, site)
+        alike = View.of(source) == View.of(tensor) and source.device == tensor.device
+        if alike and torch.equal(source.isfinite(), tensor.isfinite()):
+            self.writes.set(tensor, operand.writes)
+        else:
+            self.arrive(site, tensor, Origin.COMPUTED, function, (operand,), IndexMap())
 
     def arrive(self, site: OpRun, tensor: Tensor, origin: Origin, *details: Any) -> None:
-        """Note a collective that has filled the tensor. `details` are as for `assumed`."""
+        """Note a call or collective that has filled the tensor. `details` are as for `assumed`."""
         output = self._snapshot(tensor, Copy.NO if origin is Origin.DELIBERATE else Copy.IF_ROOM)
-        self._note(occurrences.assumed(site.op, origin, site.step, output, *details), {0: tensor})
+        self.note(occurrences.assumed(site.op, origin, site.step, output, *details), {0: tensor})
 
     def operand(self, tensor: Tensor, site: OpRun, name: str = "", slot: int = 0) -> Operand:
         """A tensor from `elements.floats`, with the ops that wrote it, or a stand-in for them."""
         snapshot = self._snapshot(tensor)
-        return Operand(
-            name, snapshot, slot, self._writes_of(tensor, site) if snapshot.kinds else ()
-        )
+        return Operand(name, snapshot, slot, self.writes_of(tensor, site) if snapshot.kinds else ())
 
     def _occurrence(
         self,
         site: OpRun,
         operator: Operator,
         bound: Mapping[str, Any],
-        arguments: list[_Argument],
+        arguments: list[Argument],
         outputs: dict[int, Tensor],
         overwritten: Mapping[int, Operand | None],
     ) -> Occurrence:
-        made = {slot: self._seen(tensor) for slot, tensor in outputs.items()}
+        made = {slot: self.seen(tensor) for slot, tensor in outputs.items()}
         inputs = [self._look_up(each, site, overwritten) for each in arguments]
         described = Site(site.op, operator.function, operator.index_map(bound), site.gradient_of)
         occurrence = occurrences.computed(described, site.step, inputs, made, operator.carries)
@@ -200,29 +248,29 @@ class Provenance:
         return occurrence
 
     def _look_up(
-        self, argument: _Argument, site: OpRun, overwritten: Mapping[int, Operand | None]
+        self, argument: Argument, site: OpRun, overwritten: Mapping[int, Operand | None]
     ) -> Seen:
         name, item, slot, _ = argument
         writes: tuple[Write, ...] = ()
         if slot is None:
-            known = Snapshot("float64", (), kind_of(item), np.array(item))
-        elif saved := overwritten.get(id(item)):
+            return number_seen(argument)
+        if saved := overwritten.get(id(item)):
             known, writes = saved.snapshot, saved.writes
         elif (tensor := elements.readable(item)) is None or id(item) in overwritten:
             shape = () if tensor is None else tuple(tensor.shape)
             known = Snapshot(elements.dtype_name(item), shape, 0)
         else:
-            seen = self._seen(tensor)
-            writes = self._writes_of(tensor, site) if seen.kinds else ()
+            seen = self.seen(tensor)
+            writes = self.writes_of(tensor, site) if seen.kinds else ()
             return seen._replace(name=name, slot=slot, writes=writes)
         return Seen(known.kinds, lambda _: known, name, slot, writes)
 
-    def _writes_of(self, tensor: Tensor, site: OpRun) -> tuple[Write, ...]:
+    def writes_of(self, tensor: Tensor, site: OpRun) -> tuple[Write, ...]:
         writes = self.writes.get(tensor)
         is_mended = writes is not None and self._mended.get(tensor)
         is_whole = writes is not None and len(writes) == 1 and not is_mended
         if writes is None or (is_whole and _is_outdated(writes[0].snapshot, tensor)):
-            self._adopt(tensor, site, *self._outsider(tensor, site))
+            self._adopt_unseen(tensor, site)
         elif is_mended and _may_be_long_gone(writes, site.step):
             # DDP fills a bucket piece by piece, so what it once held may be long gone.
             op, origin = self._outsider(tensor, site)
@@ -230,27 +278,28 @@ class Provenance:
                 self._adopt(tensor, site, op, origin)
         return self.writes.get(tensor) or ()
 
+    def _adopt_unseen(self, tensor: Tensor, site: OpRun) -> None:
+        op, origin = self._outsider(tensor, site)
+        allocation = self._allocations.get(tensor)
+        if allocation is None or origin not in (Origin.BATCH, Origin.UNSEEN):
+            self._adopt(tensor, site, op, origin)
+            return
+        # A kernel that is launched from Python, as Triton's are, fills memory from `empty`.
+        made, newest = allocation
+        given = () if newest is None else (Operand("", newest.snapshot, 0, (newest,)),)
+        self.arrive(made, tensor, Origin.OPAQUE, "a custom kernel", given)
+
     def _adopt(self, tensor: Tensor, site: OpRun, op: Op, origin: Origin) -> None:
         """Account for values that no op of ours wrote."""
-        seen = self._seen(tensor)
-        # A stock optimizer's state holds no mask.
-        is_ruled_out = seen.kinds & NAN or op.type == Role.OPTIMIZER.value
-        health = None if is_ruled_out else elements.health(tensor)
-        self._note(
-            occurrences.adopted(op, origin, site.step, seen, health, read_line(op.line)),
-            {0: tensor},
-        )
+        self.note(_adopted(op, origin, site.step, self.seen(tensor), tensor), {0: tensor})
 
-    def _note(self, occurrence: Occurrence, outputs: Mapping[int, Tensor]) -> None:
-        if occurrence.is_unintended:
-            self.fresh, self.newest = True, Write(occurrence, next(iter(outputs)))
+    def note(self, occurrence: Occurrence, outputs: Mapping[int, Tensor]) -> None:
+        self.note_newest(Write(occurrence, next(iter(outputs))))
         for slot, tensor in outputs.items():
-            earlier = () if _fills_memory(tensor) else self.writes.get(tensor) or ()
-            if len(earlier) >= _MAX_WRITES:
-                earlier = earlier[: _MAX_WRITES // 2] + earlier[_MAX_WRITES // 2 + 1 :]
-            self.writes.set(tensor, (Write(occurrence, slot), *earlier))
+            earlier = () if fills_memory(tensor) else self.writes.get(tensor) or ()
+            self.writes.set(tensor, after_write(Write(occurrence, slot), earlier))
 
-    def _seen(self, tensor: Tensor) -> Seen:
+    def seen(self, tensor: Tensor) -> Seen:
         kinds = 0 if elements.floats(tensor) is None else elements.kinds_of(tensor)
         described = elements.dtype_name(tensor), tuple(tensor.shape), kinds
         bare = Snapshot(*described, layout=elements.layout_of(tensor))
@@ -261,7 +310,14 @@ class Provenance:
         return Seen(kinds, lambda copy: self._budget.fill(bare, copy, size, read))
 
     def _snapshot(self, tensor: Tensor, copy: Copy = Copy.IF_ROOM) -> Snapshot:
-        return self._seen(tensor).snapshot(copy)
+        return self.seen(tensor).snapshot(copy)
+
+
+def _adopted(op: Op, origin: Origin, step: int, seen: Seen, tensor: Tensor | None) -> Occurrence:
+    # A stock optimizer's state holds no mask.
+    is_ruled_out = seen.kinds & NAN or op.type == Role.OPTIMIZER.value
+    health = None if is_ruled_out or tensor is None else elements.health(tensor)
+    return occurrences.adopted(op, origin, step, seen, health, read_line(op.line))
 
 
 def _may_be_long_gone(writes: Sequence[Write], step: int) -> bool:
@@ -280,5 +336,5 @@ def _is_outdated(written: Snapshot, tensor: Tensor) -> bool:
     return not np.array_equal(np.isfinite(written.array), np.isfinite(now))
 
 
-def _fills_memory(tensor: Tensor) -> bool:
+def fills_memory(tensor: Tensor) -> bool:
     return tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes()

@@ -1,7 +1,8 @@
 """A region of `torch.compile` runs as it was compiled, and counts as one op.
 
-If a non-finite value comes out of it, forward or backward, its graph is run again op by op under
-the trace. That is the graph that was already captured, so none of the program's Python runs twice.
+To see its ops, the graph that was captured runs again op by op, so none of the program's Python
+runs twice. A fast step leaves that to the tape's replay. A traced step does it as soon as a
+non-finite value comes out, forward or backward.
 """
 
 import contextlib
@@ -17,14 +18,13 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
 from tb_debugger_plugin.messages.graph import Frame, Op, Phase, Stack
 from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.support.error_boundary import tolerating
-from tb_debugger_plugin.probes.support.pacing import TimeShare
 from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.distributed.isolation import NeedsOthers
 from tb_debugger_plugin.probes.torch.model.model_state import Scope
 from tb_debugger_plugin.probes.torch.ops.op_names import OpNames, with_outputs
 from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
-from tb_debugger_plugin.probes.torch.replay.randomness import RandomState, autocast_state
-from tb_debugger_plugin.probes.torch.state import Stage
+from tb_debugger_plugin.probes.torch.state import Mode
+from tb_debugger_plugin.probes.torch.tape.randomness import Modes, RandomState
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
@@ -34,44 +34,29 @@ _PATH_NOISE = re.compile(r"^L\['\w+'\]|\._modules|\._orig_mod|['\]]")
 class Region:
     """Stands in for one compiled graph, and runs on the thread that calls it."""
 
-    def __init__(
-        self, name: str, graph: fx.GraphModule, trace: OpTracer, is_traced: Callable[[], bool]
-    ) -> None:
-        self._name = name
+    def __init__(self, name: str, graph: fx.GraphModule, trace: OpTracer) -> None:
+        self.name = name
         self._graph = graph
         self._tracer = trace
-        self._is_traced = is_traced
-        # A healthy region may give a mask at every step.
-        self._looks = TimeShare(share=0.05, free=8)
 
-    def wrap(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, *inputs: Any) -> list[Any]:
+        """Op by op."""
+        stepper = _Stepper(self._graph, self._tracer.parts.names)
+        return list(elements.tensors_in(stepper.run(*inputs)))
+
+    def trace(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         parts = self._tracer.parts
-        state = parts.state
-
-        def run_region(*args: Any) -> Any:
-            if not self._is_traced():
-                return compiled(*args)
-            tensors = [each for each in args if isinstance(each, Tensor)]
-            versions = [internals.version(each) for each in tensors]
-            builds_graph = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-            if state.stage is Stage.AWAITING_FORWARD and builds_graph:
-                parts.begin_step()
-            if state.is_profiled:
-                return compiled(*args)
-            if parts.exchange.awaited.entries:
-                with internals.quietly():
-                    parts.exchange.settle(tensors)
-            state.suspend()
-            try:
-                outputs = compiled(*args)
-            finally:
-                state.resume()
-            with parts.boundary:
-                pairs = zip(tensors, versions, strict=True)
-                self._after(args, outputs, [t for t, old in pairs if internals.version(t) != old])
-            return outputs
-
-        return run_region
+        tensors = [each for each in args if isinstance(each, Tensor)]
+        versions = [internals.version(each) for each in tensors]
+        if parts.exchange.awaited.entries:
+            with parts.boundary, internals.quietly():
+                parts.exchange.settle(tensors)
+        with parts.state.off_the_stack():
+            outputs = compiled(*args)
+        with parts.boundary:
+            pairs = zip(tensors, versions, strict=True)
+            self._after(args, outputs, [t for t, old in pairs if internals.version(t) != old])
+        return outputs
 
     def _after(self, args: Sequence[Any], outputs: Any, written: list[Tensor]) -> None:
         parts = self._tracer.parts
@@ -83,15 +68,13 @@ class Region:
                 parts.inspector.show(op, [], results)
             bad = _non_finite(results) if parts.alarm.is_armed else {}
             inputs = [_Input(each, any(each is t for t in written)) for each in args]
-        modes = functools.partial(_modes, torch.is_grad_enabled(), autocast_state())
+        modes = Modes.now().in_force
         if bad:
             again: list[Any] = []
-            with self._looking_inside(modes) as allowed:
-                if allowed:
-                    copies = [each.copy() for each in inputs]
-                    again = self._run(copies) + [
-                        c for c, i in zip(copies, inputs, strict=True) if i.written
-                    ]
+            with self._looking_inside(modes, results):
+                copies = [each.copy() for each in inputs]
+                pairs = zip(copies, inputs, strict=True)
+                again = self(*copies) + [copy for copy, each in pairs if each.written]
             self._relay(op, [(t, again[i : i + 1]) for i, t in bad.items()])
         nodes: set[Any] = {
             each.grad_fn for each in returned if internals.is_compiled_node(each.grad_fn)
@@ -101,9 +84,11 @@ class Region:
             node.register_prehook(self._before_backward)
             node.register_hook(functools.partial(self._after_backward, op, inputs, modes, places))
 
+    @internals.not_compiled
     def _before_backward(self, _: Any) -> None:
         self._tracer.parts.state.suspend()
 
+    @internals.not_compiled
     def _after_backward(
         self,
         forward: Op,
@@ -113,25 +98,22 @@ class Region:
         results: Sequence[Any],
         given: Sequence[Any],
     ) -> None:
-        self._tracer.parts.state.resume()
+        parts = self._tracer.parts
+        parts.state.resume()
         try:
             with internals.quietly():
-                bad = (
-                    _non_finite(results)
-                    if self._tracer.parts.alarm.is_armed and self._is_traced()
-                    else {}
-                )
+                is_traced = parts.alarm.is_armed and parts.state.mode is Mode.TRACING
+                bad = _non_finite(results) if is_traced else {}
+            if not bad:
+                return
             again: Sequence[Any] = ()
-            with self._looking_inside(modes) if bad else contextlib.nullcontext() as allowed:
-                if allowed:
-                    copies = [each.copy() for each in inputs]
-                    outputs = self._run(copies)
-                    pairs = [
-                        (outputs[i], given[n]) for i, n in places.items() if given[n] is not None
-                    ]
-                    leaves = [each for each in copies if getattr(each, "requires_grad", False)]
-                    roots, seeds = zip(*pairs, strict=True)
-                    again = torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+            with self._looking_inside(modes, list(bad.values())):
+                copies = [each.copy() for each in inputs]
+                outputs = self(*copies)
+                pairs = [(outputs[i], given[n]) for i, n in places.items() if given[n] is not None]
+                leaves = [each for each in copies if getattr(each, "requires_grad", False)]
+                roots, seeds = zip(*pairs, strict=True)
+                again = torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
             name = f"backward/{forward.name}"
             op = Op(name, "compiled", "backward", Phase.BACKWARD, frames=forward.frames)
             self._relay(op, [(tensor, again) for tensor in bad.values()])
@@ -143,36 +125,30 @@ class Region:
 
     def _op(self, phase: Phase, results: Sequence[Tensor]) -> Op:
         names = self._tracer.parts.names
-        op = names.here(f"{names.scope.name}/{self._name}".lstrip("/"), "compiled", phase)
+        op = names.here(f"{names.scope.name}/{self.name}".lstrip("/"), "compiled", phase)
         return with_outputs(op, results)
 
-    def _run(self, inputs: list[Any]) -> list[Any]:
-        return list(
-            elements.tensors_in(_Stepper(self._graph, self._tracer.parts.names).run(*inputs))
-        )
-
     @contextlib.contextmanager
-    def _looking_inside(self, modes: Callable[[], Any]) -> Iterator[bool]:
-        """Gives whether there is time for it. If the graph fails, the region stays one op."""
+    def _looking_inside(self, modes: Callable[[], Any], near: Sequence[Tensor]) -> Iterator[None]:
+        """If the graph fails, the region stays one op."""
         trace, names = self._tracer, self._tracer.parts.names
         trace.isolation.missed_input = False
-        if not self._looks.take():
-            yield False
-            return
-        scope, random, unwatched = names.scope, RandomState(), trace.parts.inspector.active(False)
+        with internals.quietly():
+            scope, random = names.scope, RandomState({each.device for each in near})
         try:
             with (
-                unwatched,
+                trace.parts.inspector.active(False),
                 tolerating(),
                 contextlib.suppress(NeedsOthers),
                 trace.isolation.cut_off(),
+                internals.plain_saving(),
                 modes(),
             ):
-                yield True
+                yield
         finally:
             names.scope, names.forced = scope, None
-            random.restore()
-            self._looks.done()
+            with internals.quietly():
+                random.restore()
 
     def _relay(self, op: Op, pairs: list[tuple[Tensor, Sequence[Any]]]) -> None:
         """Give each real tensor the provenance of its likeliest match from the second run."""
@@ -182,10 +158,12 @@ class Region:
                 spoiled = list(_non_finite(replayed).values())
                 match = min(spoiled, key=lambda each: each.shape != tensor.shape, default=None)
                 site = OpRun(op, parts.steps.number)
-                if match is None and self._tracer.isolation.missed_input:
+                if match is not None:
+                    parts.provenance.hand_over(site, "compiled_region", match, tensor)
+                elif self._tracer.isolation.missed_input:
                     parts.provenance.arrive(site, tensor, Origin.RECEIVED)
                 else:
-                    parts.provenance.relay(site, "compiled_region", match, tensor)
+                    parts.provenance.arrive(site, tensor, Origin.OPAQUE, self.name)
 
 
 class _Input:
@@ -220,12 +198,6 @@ class _Stepper(fx.Interpreter):
         parts = [part for part in f"{self._outer.name}.{inner}".split(".") if part]
         self._names.scope = Scope(".".join(parts), "/".join(parts))
         return super().run_node(n)
-
-
-@contextlib.contextmanager
-def _modes(with_gradients: bool, autocast: Callable[[], Any]) -> Iterator[None]:
-    with torch.set_grad_enabled(with_gradients), autocast():
-        yield
 
 
 def _non_finite(items: Sequence[Any]) -> dict[int, Tensor]:

@@ -1,82 +1,67 @@
-"""The dispatch mode that sees every op. Its first method is the hot path of the whole product."""
+"""The dispatch mode that sees each op, and either reads its result or puts it on the tape."""
 
-import dataclasses
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
 
-from tb_debugger_plugin.diagnosis.nonfinite.alarm import Alarm
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Operand
-from tb_debugger_plugin.messages.graph import Phase
-from tb_debugger_plugin.probes.reporting.catalog import Catalog
 from tb_debugger_plugin.probes.support import frames
-from tb_debugger_plugin.probes.support.error_boundary import ErrorBoundary
-from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.distributed.collective_tracker import CollectiveTracker
+from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch.distributed.collective_tracker import Issued
 from tb_debugger_plugin.probes.torch.distributed.isolation import Isolation, NeedsOthers
-from tb_debugger_plugin.probes.torch.elements import SUMMABLE
 from tb_debugger_plugin.probes.torch.internals import current_node, next_sequence_number
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER
-from tb_debugger_plugin.probes.torch.model.passes import Passes
-from tb_debugger_plugin.probes.torch.ops.op_names import MAX_LOGGED, OpNames
+from tb_debugger_plugin.probes.torch.ops.creators import Creator
+from tb_debugger_plugin.probes.torch.ops.op_names import MAX_LOGGED
 from tb_debugger_plugin.probes.torch.ops.operators import KNOWN, Operator, learn
-from tb_debugger_plugin.probes.torch.ops.provenance import OpRun, Provenance, read_arguments
-from tb_debugger_plugin.probes.torch.state import UNSEEN, ProbeState, Stage
-from tb_debugger_plugin.probes.torch.tracing.inspector import TorchInspector
+from tb_debugger_plugin.probes.torch.state import Kind, Mode, Stage
+from tb_debugger_plugin.probes.torch.tape.entries import OpEntry
+from tb_debugger_plugin.probes.torch.tracing.op_checks import NOTHING_SAVED, OpChecks
+from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
 _NO_KEYWORDS: dict[str, Any] = {}
-_NOTHING_SAVED: dict[int, Operand] = {}
 _AWAITING_FORWARD, _IN_BACKWARD = Stage.AWAITING_FORWARD, Stage.IN_BACKWARD
+_RECORDING, _WATCHED = Mode.RECORDING, (Mode.TRACING, Mode.RECORDING)
+_frame = sys._getframe
 _Parameter = torch.nn.Parameter
 _is_grad_enabled = torch.is_grad_enabled
 
-
-@dataclasses.dataclass(eq=False)
-class Parts:
-    """What the mode works with. The probe owns them."""
-
-    state: ProbeState
-    steps: Passes
-    names: OpNames
-    provenance: Provenance
-    exchange: CollectiveTracker
-    catalog: Catalog
-    alarm: Alarm
-    inspector: TorchInspector
-    begin_step: Callable[[], None]
-    boundary: ErrorBoundary
+# An op's entry on the tape, or else what it is about to overwrite; and where it is, if elsewhere.
+_Pending: TypeAlias = tuple[OpEntry | Mapping[int, Operand], Creator | None]
 
 
-class OpTracer(internals.DispatchMode):  # type: ignore[misc]
+class Observer(Protocol):
+    """It hears of every op of a replay, views too."""
+
+    def before(
+        self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None: ...
+
+    def after(self, operator: Operator, args: Sequence[Any], out: Any) -> None: ...
+
+
+class OpTracer(internals.DispatchMode):
     """It runs on the program's thread, and on autograd's while that thread waits for them."""
-
-    # Without these two, a mode keeps `torch.compile` from compiling, and `torch.cond` raises.
-    supports_higher_order_operators = True
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # `not_compiled` does the same, at no cost for each op.
-        return False
 
     def __init__(self, parts: Parts) -> None:
         super().__init__()
         self.parts = parts
         self.isolation = Isolation()
+        self._checks = OpChecks(parts)
+        self.observer: Observer | None = None
         # Whether it has met a collective or a distributed tensor. Until then they cost nothing.
         self._is_distributed = False
         self._state, self._alarm, self._inspector = parts.state, parts.alarm, parts.inspector
-        self._names = parts.names
+        self._names, self._tape = parts.names, parts.tape
         self._written = parts.provenance.writes.entries
+        parts.exchange.defer = self._defer_arrival
 
     @internals.not_compiled
-    def __torch_dispatch__(  # noqa: C901 - the hot path makes no call that it can spare
+    def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
@@ -84,10 +69,7 @@ class OpTracer(internals.DispatchMode):  # type: ignore[misc]
             operator = KNOWN.get(id(func)) or learn(func)
             if types and self._defers_to(operator, types):
                 return NotImplemented
-            seen = not (operator.silent or self._state.mode in UNSEEN)
-            if seen and self._is_distributed:
-                seen = self._is_programs(operator, args, kwargs)
-            saved = self._before(operator, args, kwargs) if seen else _NOTHING_SAVED
+            after = self.before_op(operator, args, kwargs)
         except Exception as error:
             self.parts.boundary.fail(error)
             return func(*args, **kwargs)
@@ -100,35 +82,61 @@ class OpTracer(internals.DispatchMode):  # type: ignore[misc]
             if error.__traceback__ and error.__traceback__.tb_next is None:
                 error.__traceback__ = None
             raise
-        if not seen:
-            return out
-        try:
-            if self._inspector.is_active:
-                self._inspector.look(operator, args, kwargs, out)
-            if not self._alarm.is_armed or (operator.tame and not self._written):
-                return out
-            kind = type(out)
-            if (
-                (kind is Tensor or kind is _Parameter)
-                and not types
-                and not (self._written and (operator.tame or operator.written))
-                and out.dtype in SUMMABLE
-                and out.is_cpu
-            ):
-                try:
-                    total = out.sum().item()
-                except (RuntimeError, NotImplementedError):
-                    total = float("nan")
-                if total - total == 0:
-                    return out
-            self._check(operator, args, kwargs, out, saved)
-        except Exception as error:
-            self.parts.boundary.fail(error)
+        if after is not None:
+            try:
+                self.after_op(after, operator, args, kwargs, out)
+            except Exception as error:
+                self.parts.boundary.fail(error)
         return out
+
+    def before_op(
+        self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> _Pending | None:
+        """What it gives, unless that is None, is for `after_op`."""
+        state = self._state
+        if state.mode not in _WATCHED:
+            return None
+        if self.observer:
+            self.observer.before(operator, args, kwargs)
+        if state.stage is _AWAITING_FORWARD and self._names.scope is not OPTIMIZER:
+            self._look_for_step(operator, args)
+        is_taped = state.mode is _RECORDING and self._alarm.is_armed
+        if operator.silent:
+            if is_taped and operator.aliases and self._tape.tensors.is_followed(args[0]):
+                return self._tape.begin_op(operator, args, kwargs, ()), None
+            return (NOTHING_SAVED, None) if self.observer and not operator.collective else None
+        if self._is_distributed and not self._is_programs(operator, args, kwargs):
+            return None
+        if is_taped and self._tape.is_full:
+            self.parts.read_tape()
+        elsewhere = self._log(operator)
+        if is_taped:
+            return self._tape.begin_op(operator, args, kwargs, self._marks()), elsewhere
+        return self._checks.save(operator, args, kwargs), elsewhere
+
+    def after_op(
+        self,
+        pending: _Pending,
+        operator: Operator,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        out: Any,
+    ) -> None:
+        noted, elsewhere = pending
+        if self.observer:
+            self.observer.after(operator, args, out)
+        if elsewhere:
+            self._names.creators.note_result(out, elsewhere)
+        if self._inspector.is_active and not operator.silent:
+            self._inspector.look(operator, args, kwargs, out)
+        if isinstance(noted, OpEntry):
+            self._tape.end_op(noted, args, kwargs, out)
+        elif self._alarm.is_armed and not operator.silent and (self._written or not operator.tame):
+            self._checks.check(operator, args, kwargs, out, noted)
 
     def _defers_to(self, operator: Operator, types: Sequence[type]) -> bool:
         """A DTensor's op comes back as ops on this rank's shard, and the collectives between."""
-        is_watching = self.isolation.is_on or self._state.mode not in UNSEEN
+        is_watching = self.isolation.is_on or self._state.mode in _WATCHED
         defers = is_watching and not operator.opaque and internals.unwraps_itself(types)
         self._is_distributed |= defers
         return defers
@@ -150,113 +158,76 @@ class OpTracer(internals.DispatchMode):  # type: ignore[misc]
         if self.isolation.is_on and is_real:
             try:
                 issued = exchange.issue(collective, bound, in_backward=False)
+                exchange.read_sources(issued, bound)
                 out = self.isolation.stand_in(collective, operator.real, bound)
                 exchange.expect(issued, bound, out)
                 return out
             except Exception as error:
                 raise NeedsOthers from error
         with self.parts.boundary:
-            if self._alarm.is_armed and is_real and self._state.mode not in UNSEEN:
+            if self._alarm.is_armed and is_real and self._state.mode in _WATCHED:
                 self._is_distributed = True
                 issued = exchange.issue(collective, bound, self._state.in_backward)
+                if self._state.mode is _RECORDING:
+                    self._tape.add_sent(issued, collective.sources(bound))
+                    self._tape.lose(collective.targets(bound, None))
+                else:
+                    exchange.read_sources(issued, bound)
         out = operator.call(*args, **kwargs)
         with self.parts.boundary:
             if issued:
                 exchange.expect(issued, bound, out)
         return out
 
-    def _before(
-        self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Mapping[int, Operand]:
+    def _defer_arrival(self, issued: Issued, tensor: Tensor) -> bool:
+        is_deferred = self._state.kind is not Kind.TRACED and self._state.mode is not Mode.TRACING
+        if is_deferred:
+            self._tape.add_arrival(issued, tensor)
+        return is_deferred
+
+    def _log(self, operator: Operator) -> Creator | None:
+        """Gives where the op is, if it is on another thread and may make a node."""
         names = self._names
-        scope, stage = names.scope, self._state.stage
+        if names.creators.untagged:
+            names.creators.tag()
+        scope = names.scope
         if scope is OPTIMIZER:
             names.log.append((operator, scope))
-        elif stage is _IN_BACKWARD and (node := current_node()) is not None:
-            self._log_in_backward(operator, node)
-        else:
-            if stage is _AWAITING_FORWARD:
-                self._look_for_step(args)
+            return None
+        node = current_node() if self._state.stage is _IN_BACKWARD else None
+        if node is None or (_is_grad_enabled() and (names.forced or internals.is_recomputing())):
             if len(names.log) > MAX_LOGGED:
                 names.new_pass()
             names.log.append((operator, scope))
-            if _is_grad_enabled():
-                self._note_creator()
-        if operator.written and (self._written or operator.fragile) and self._alarm.is_armed:
-            # A division by a plain number, as in dropout, is not worth a copy.
-            by_number = operator.function == "div" and type(args[1]) in (int, float) and args[1]
-            written = operator.results(args, kwargs, None)
-            return self.parts.provenance.save(operator, written, operator.fragile and not by_number)
-        return _NOTHING_SAVED
+            return self._note_creator(None) if _is_grad_enabled() else None
+        creator = names.creators.of(node)
+        names.log.append((operator, type(node), creator))
+        # A backward pass may build a graph of its own, for a gradient penalty.
+        return self._note_creator(creator) if _is_grad_enabled() else None
 
-    def _note_creator(self) -> None:
+    def _note_creator(self, creator: Creator | None) -> Creator | None:
         names, number = self._names, next_sequence_number() - 1
-        if number not in names.creators:
-            if self._inspector.is_active or names.forced:
-                stack = names.forced or frames.stack(sys._getframe(3))
-                names.creators[number] = names.scope, list(stack)
-            else:
-                names.creators[number] = names.scope, frames.mark(sys._getframe(3))
+        is_elsewhere = threading.get_ident() != names.creators.thread
+        if not is_elsewhere and number in names.creators.by_number:
+            return None
+        if creator is None:
+            is_whole = self._inspector.is_active or names.forced or self._state.is_replaying
+            creator = names.scope, list(names.stack()) if is_whole else frames.mark(_frame(2))
+        if is_elsewhere:
+            return creator
+        names.creators.by_number[number] = creator
+        return None
 
-    def _log_in_backward(self, operator: Operator, node: Any) -> None:
-        names, number = self._names, internals.sequence_number(node)
-        if not _is_grad_enabled():
-            names.log.append((operator, type(node), number))
-        elif names.forced or internals.is_recomputing():
-            names.log.append((operator, names.scope))
-            self._note_creator()
-        else:
-            # A backward pass that builds a graph of its own, for a gradient penalty.
-            names.log.append((operator, type(node), number))
-            names.creators.setdefault(next_sequence_number() - 1, names.creator(number))
+    def _marks(self) -> Sequence[frames.Mark]:
+        if self._tape.tensors.holds_leaves:
+            return frames.marks(_frame(2))
+        # A deferred step has thousands of ops, so the user's frame has to do.
+        own = frames.mark(_frame(2), self._names.fence if len(self._names.log[-1]) == 3 else None)
+        return (own,) if own else ()
 
-    def _look_for_step(self, args: Sequence[Any]) -> None:
+    def _look_for_step(self, operator: Operator, args: Sequence[Any]) -> None:
         # Before training, work on a module's parameters is only its initialization.
         kinds = (Tensor, _Parameter) if self.parts.steps.trains else (Tensor,)
-        if _is_grad_enabled() and any(type(each) in kinds and each.requires_grad for each in args):
+        is_work = not operator.silent and _is_grad_enabled()
+        if is_work and any(type(each) in kinds and each.requires_grad for each in args):
             self.parts.begin_step()
-
-    def _check(
-        self,
-        operator: Operator,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        out: Any,
-        saved: Mapping[int, Operand],
-    ) -> None:
-        parts, provenance = self.parts, self.parts.provenance
-        if (
-            operator.tame
-            and not saved
-            and not any(map(provenance.holds, elements.tensors_in(args)))
-        ):
-            return
-        results, bad = operator.results(args, kwargs, out), {}
-        for slot, item in enumerate(results):
-            if (tensor := elements.floats(item)) is None:
-                continue
-            if elements.bad_kinds(tensor):
-                bad[slot] = tensor
-            elif operator.written and self._written:
-                provenance.overwrite(tensor)
-        if not bad:
-            return
-        bound = operator.bind(args, kwargs)
-        inputs = [each.item for each in read_arguments(operator, bound) if each.slot is not None]
-        op, gradient_of = parts.names.describe(inputs, results)
-        if self._state.in_backward and current_node() is None:
-            # DDP hands out the reduced gradients once the last node has run.
-            op = dataclasses.replace(op, phase=Phase.BACKWARD)
-        known = parts.catalog.find(parts.steps.key, op.name)
-        if known and known.line == op.line and len(known.inputs) == len(op.inputs):
-            op = dataclasses.replace(known, phase=op.phase)
-        overwritten = {
-            id(each): saved.get(id(each)) for each in operator.results(args, kwargs, None)
-        }
-        provenance.record(
-            OpRun(op, parts.steps.number, gradient_of), operator, bound, bad, overwritten
-        )
-        if 0 in bad and bad[0].ndim == 0 and op.line and op.line[:2] in parts.names.loss_lines:
-            provenance.note_loss(bad[0], OpRun(op, parts.steps.number))
-        if operator.written and parts.steps.had_update:
-            provenance.note_write_after_update()

@@ -82,6 +82,10 @@ class HarmSearch:
                 return harms.in_output(self._trace(tensor, "output"), kinds)
         return None
 
+    def in_refused_input(self, tensor: Tensor, function: str) -> Harm | None:
+        trail = self._trace(tensor, "input")
+        return harms.in_refused_input(trail, elements.kinds_of(tensor), function)
+
     def in_exception(self, error: BaseException) -> Harm | None:
         held = held_values(error, self._trail_of)
         return harms.in_exception(error, self._steps.number, held, self.provenance.newest)

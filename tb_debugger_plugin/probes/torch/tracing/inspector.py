@@ -15,7 +15,8 @@ from tb_debugger_plugin.messages.graph import INPUT, Op, Output, Phase, TensorId
 from tb_debugger_plugin.probes.inspector import Inspector
 from tb_debugger_plugin.probes.reporting.catalog import MAX_OPS
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
-from tb_debugger_plugin.probes.steps import SETUP
+from tb_debugger_plugin.probes.steps import EVALUATE, SETUP
+from tb_debugger_plugin.probes.support.process import process
 from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.memory import ByMemory
 from tb_debugger_plugin.probes.torch.model.model_state import Held, ModelState
@@ -25,6 +26,9 @@ from tb_debugger_plugin.probes.torch.ops.operators import Operator
 from tb_debugger_plugin.probes.torch.ops.provenance import read_arguments
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.slices import Index, apply_slices
+
+# An evaluation with more is a loop, such as a sampler's, and the rest would only repeat these.
+_MAX_UNASKED_OPS = 10_000
 
 
 class TorchInspector(Inspector):
@@ -66,6 +70,21 @@ class TorchInspector(Inspector):
         finally:
             self.is_active = was_active
 
+    @contextlib.contextmanager
+    def replaying(self) -> Iterator[None]:
+        """A replay never pauses. It gives the graph, if no traced pass has."""
+        self.publish()
+        is_new = process.collects_graphs and not self._reporter.catalog.has(self._steps.key)
+        was_active = self.is_active
+        with internals.quietly():
+            self.begin(is_new and not self._reporter.wants_ops(self._steps.number))
+        try:
+            yield
+        finally:
+            self.publish()
+            self.begin(capture=False)
+            self.is_active = was_active
+
     def note_state(self) -> None:
         for held in self._state.tensors():
             if (
@@ -84,6 +103,9 @@ class TorchInspector(Inspector):
         # What `empty` gives is no value yet, and may look like NaN by chance.
         if self._steps.key is SETUP or operator.uninitialized:
             return
+        is_long = len(self._ops) >= _MAX_UNASKED_OPS and self._steps.key is EVALUATE
+        if is_long and not self._reporter.wants_ops(self._steps.number):
+            self.is_active = False
         arguments = read_arguments(operator, operator.bind(args, kwargs))
         inputs = [each.item for each in arguments if each.slot is not None]
         results = operator.results(args, kwargs, out)

@@ -1,0 +1,119 @@
+"""Reads the tape, and replays it if it has something to tell.
+
+Afterwards the program's tensors have the provenance that a traced step would have given them.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+
+from torch import Tensor
+
+from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NEG_INF
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.model.model_state import ModelState
+from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
+from tb_debugger_plugin.probes.torch.replay.failures import Failure
+from tb_debugger_plugin.probes.torch.replay.peers import Peers
+from tb_debugger_plugin.probes.torch.replay.replay import Replay
+from tb_debugger_plugin.probes.torch.tape.entries import BackwardEntry, CallEntry, Entry, last_call
+from tb_debugger_plugin.probes.torch.tape.origins import Origins
+from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
+from tb_debugger_plugin.probes.torch.tracing.harm_search import HarmSearch
+
+
+class Need(Enum):
+    """When a read ends in a replay."""
+
+    # Inside an op, no replay can run.
+    NEVER = auto()
+    # For a non-finite value of a new sort, which may yet do harm.
+    IF_NEW = auto()
+    IF_ANY = auto()
+    FORWARD = auto()
+    GRADIENTS = auto()
+
+
+class TapeReader:
+    def __init__(self, tracer: OpTracer, state: ModelState, search: HarmSearch, peers: Peers):
+        # Of the latest replay.
+        self.failure: Failure | None = None
+        self._tracer, self._state, self._search, self._peers = tracer, state, search, peers
+        self._tape, self._provenance = tracer.parts.tape, search.provenance
+        self._origins = Origins(tracer.parts.names, search.provenance, search.exchange)
+
+    def read(
+        self, need: Need = Need.IF_NEW, numbers: Sequence[float] | None = None, keep: bool = False
+    ) -> Harm | None:
+        """Gives the harm for which the last call raised, or was about to.
+
+        Pass `numbers` if the summaries have been fetched. With `keep`, it can be replayed later.
+        """
+        tape, harm = self._tape, None
+        if not tape.entries:
+            return None
+        unread, is_sure = tape.unread, need in (Need.FORWARD, Need.GRADIENTS)
+        if numbers is None:
+            with internals.quietly():
+                numbers = tape.summaries.read()
+        is_bad = not math.isfinite(sum(numbers))
+        is_urgent = is_bad and (self._origins.take(unread, numbers) or need is Need.IF_ANY)
+        if is_bad or self._provenance.writes.entries:
+            with internals.quietly():
+                self._origins.resolve(unread, numbers, is_sure or is_urgent)
+            is_urgent &= any(each.is_unintended for entry in unread for each in entry.origins)
+        if need is not Need.NEVER and (is_sure or is_urgent) and tape.tensors.holds_leaves:
+            harm = self._replay(need)
+        tape.cut(keep)
+        return harm
+
+    def _replay(self, need: Need) -> Harm | None:
+        entries = [each for each in self._tape.entries if _is_needed(each, need)]
+        last, with_gradients = last_call(entries), need is Need.GRADIENTS
+        replay = Replay(self._tracer, self._state, self._search, entries)
+        if self._peers.used_other_thread:
+            replay.failure = Failure.OTHER_RANKS
+        else:
+            replay.run()
+        self.failure = replay.failure
+        if last is not None:
+            with internals.quietly():
+                self._explain_the_rest(last, with_gradients)
+        return replay.harm
+
+    def _explain_the_rest(self, last: CallEntry, with_gradients: bool) -> None:
+        """For what calls have spoiled beside their outputs, where the replay has not shown how."""
+        provenance, site = self._provenance, OpRun(last.op, last.step)
+        calls = [e for e in self._tape.entries if isinstance(e, CallEntry) and e.state]
+        spoiled = {id(held.tensor) for held, _, _ in self._search.spoiled(tracked_only=False)}
+        for call in calls if self.failure else ():
+            own = (each for each, _ in call.state.buffers()) if call.state else ()
+            for each in self._unexplained(t for t in own if id(t) in spoiled):
+                provenance.arrive(OpRun(call.op, call.step), each, Origin.OPAQUE, call.label)
+        gradients = [each.grad for each in self._state.parameters() if each.is_leaf]
+        if not with_gradients or any(map(provenance.holds, gradients)):
+            return
+        collective = self._search.exchange.gradient_collective
+        for each in self._unexplained(gradients):
+            if collective and not self.failure:
+                op = OpRun(collective.site.op, last.step)
+                provenance.arrive(op, each, Origin.RECEIVED, collective.collective.function)
+            else:
+                self.failure = self.failure or Failure.DIFFERED
+                provenance.arrive(site, each, Origin.OPAQUE, last.label)
+
+    def _unexplained(self, items: Iterable[Tensor | None]) -> list[Tensor]:
+        unknown = (t for t in elements.all_floats(items) if not self._provenance.holds(t))
+        return list(filter(elements.bad_kinds, unknown))
+
+
+def _is_needed(entry: Entry, need: Need) -> bool:
+    if not isinstance(entry, CallEntry) or need is Need.GRADIENTS:
+        return True
+    if need is Need.IF_NEW:
+        # The program may be healthy, so its code runs again only if it made more than a mask.
+        made = any(kinds != NEG_INF for kinds in (entry.bad or {}).values())
+        return made and not any(each.operands for each in entry.origins)
+    return not (isinstance(entry, BackwardEntry) and entry.returned == 0)

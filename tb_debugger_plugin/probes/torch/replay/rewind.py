@@ -1,0 +1,94 @@
+"""Takes the program back to where a tape began, and afterwards forward to the present."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Sequence
+
+from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch.model.model_state import ModelState
+from tb_debugger_plugin.probes.torch.replay.stand_ins import StandIns
+from tb_debugger_plugin.probes.torch.replay.surroundings import Surroundings
+from tb_debugger_plugin.probes.torch.replay.undo import Undo
+from tb_debugger_plugin.probes.torch.tape.entries import (
+    CallEntry,
+    Entry,
+)
+from tb_debugger_plugin.probes.torch.tape.origins import publish
+from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState, RandomState
+from tb_debugger_plugin.probes.torch.tape.references import Memory
+from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import Observer, OpTracer
+
+
+class Rewind:
+    def __init__(self, tracer: OpTracer, state: ModelState, entries: Sequence[Entry]) -> None:
+        self.undo, self.stand_ins = Undo(), StandIns(tracer.parts.tape.tensors)
+        # Leaves that an entry should have written again, and did not.
+        self.stale: set[Memory] = set()
+        self.real_state = {held.name: held.tensor for held in state.tensors()}
+        self.real_gradients = [(each, each.grad) for each in state.parameters() if each.is_leaf]
+        self._tracer, self._parts, self._state, self._entries = tracer, tracer.parts, state, entries
+
+    @contextlib.contextmanager
+    def rewound(self, observer: Observer) -> Iterator[Callable[[int], None]]:
+        """What it gives goes to the start of a step."""
+        parts, tracer = self._parts, self._tracer
+        with contextlib.ExitStack() as stack:
+            with internals.quietly():
+                stack.callback(_quietly, self._set_aside().close)
+            go_to = stack.enter_context(parts.steps.rewound())
+            stack.enter_context(parts.names.set_aside())
+            stack.enter_context(parts.exchange.set_aside())
+            stack.enter_context(parts.inspector.replaying())
+            stack.enter_context(internals.uncompiled())
+            stack.enter_context(internals.plain_saving())
+            stack.enter_context(tracer.isolation.cut_off())
+            # What the step prints, it has printed already.
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            stack.enter_context(parts.state.replaying())
+            tracer.observer = observer
+            stack.callback(setattr, tracer, "observer", None)
+            yield go_to
+
+    def _set_aside(self) -> contextlib.ExitStack:
+        """What it gives puts everything back as it closes."""
+        calls = [each for each in self._entries if isinstance(each, CallEntry)]
+        modules = [module for _, module in self._state.modules()]
+        with Surroundings() as saved:
+            for each in (*modules, *(call.function() for call in calls)):
+                saved.add(each)
+            for call in calls:
+                saved.add(call.arguments)
+            states = [each.random for each in self._entries if each.random]
+            own = {generator for each in states for generator, _ in each.own}
+            saved.callback(RandomState({d for each in states for d in each.devices}, own).restore)
+            saved.callback(HostRandomState().restore)
+            for parameter, gradient in self.real_gradients:
+                saved.callback(setattr, parameter, "grad", gradient)
+                parameter.grad = None
+            saved.callback(self.undo.restore)
+            self._rewind_leaves(saved)
+            self.stand_ins.lend_weights(modules)
+            return saved.pop_all()
+
+    def _rewind_leaves(self, saved: contextlib.ExitStack) -> None:
+        provenance = self._parts.provenance
+        for entry in reversed(self._entries):
+            for ref, content in entry.overwritten:
+                if ref.memory.lost_at < entry.serial and (real := ref.real()) is not None:
+                    self.undo.overwrite(real, content)
+
+        def fall_back(memory: Memory) -> None:
+            storage = memory.alive()
+            is_known = storage is not None and provenance.writes.get_storage(storage)
+            if memory in self.stale or not is_known:
+                publish(provenance, memory, memory.writes)
+
+        for memory in self._parts.tape.tensors.memories.values():
+            if memory.is_leaf and memory.lost_at < 0 and memory.writes != memory.earlier:
+                publish(provenance, memory, memory.earlier)
+                saved.callback(fall_back, memory)
+
+
+def _quietly(work: Callable[[], object]) -> None:
+    with internals.quietly():
+        work()

@@ -1,0 +1,58 @@
+"""Puts back all that a replay writes to memory that was there before it."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.memory import ByMemory, View
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
+
+
+class Undo:
+    """Call it inside dispatch, or `quietly`."""
+
+    def __init__(self) -> None:
+        self._own = ByMemory[bool]()
+        self._saved: set[tuple[int, View]] = set()
+        self._stack = contextlib.ExitStack()
+
+    def before(self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        for item in operator.results(args, kwargs, None) if operator.written else ():
+            self._protect(item)
+
+    def after(self, operator: Operator, args: Sequence[Any], out: Any) -> None:
+        if operator.silent or operator.written:
+            return
+        given = (elements.readable(each) for each in elements.tensors_in(args))
+        read = {internals.memory_key(each) for each in given if each is not None}
+        for tensor in map(elements.readable, elements.tensors_in(out)):
+            if tensor is not None and internals.memory_key(tensor) not in read:
+                self._own.set(tensor, True)
+
+    def overwrite(self, tensor: Tensor, content: Tensor) -> None:
+        self._protect(tensor)
+        _write(tensor, content)
+
+    def restore(self) -> None:
+        self._stack.close()
+
+    def _protect(self, item: Any) -> None:
+        tensor = elements.readable(item)
+        if tensor is None or self._own.get(tensor):
+            return
+        # A graph of the real program's may have saved it.
+        self._stack.enter_context(internals.keeping_version(tensor))
+        key = internals.memory_key(tensor), View.of(tensor)
+        if key not in self._saved:
+            self._saved.add(key)
+            # On the host, since the device may be nearly full.
+            self._stack.callback(_write, tensor.data, tensor.to("cpu", copy=True))
+
+
+def _write(tensor: Tensor, content: Tensor) -> None:
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        tensor.data.copy_(content)

@@ -1,0 +1,1 @@
+"""What a step that is not traced leaves behind: its calls, its ops and their summaries."""

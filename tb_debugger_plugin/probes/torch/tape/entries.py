@@ -1,0 +1,105 @@
+"""What is on a tape."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Occurrence
+from tb_debugger_plugin.messages.graph import Op, Phase, Stack
+from tb_debugger_plugin.probes.support import frames
+from tb_debugger_plugin.probes.torch.distributed.collective_tracker import Issued
+from tb_debugger_plugin.probes.torch.model.model_state import Scope
+from tb_debugger_plugin.probes.torch.ops.op_names import PassLog
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
+from tb_debugger_plugin.probes.torch.tape.module_state import ModuleState
+from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState, Modes, RandomState
+from tb_debugger_plugin.probes.torch.tape.references import Ref
+
+# The type of the op that stands for a whole call.
+CALL = "call"
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """Something that ran. `arguments` are as it was given them, with a `Ref` for each tensor."""
+
+    serial: int
+    step: int
+    phase: Phase
+    modes: Modes
+    # Where it ran: the pass, how many of its ops came before, and the Python frames.
+    log: PassLog
+    position: int
+    marks: Sequence[frames.Mark]
+    inputs: list[Ref]
+    arguments: Any = None
+    # By slot, and the place of each one's summary.
+    outputs: Sequence[Ref | None] = ()
+    places: Sequence[int | None] = ()
+    # What it overwrote in leaves, each with a copy of what was there.
+    overwritten: Sequence[tuple[Ref, torch.Tensor]] = ()
+    random: RandomState | None = None
+    # Once its summaries are read: the kinds in each output that is not finite, and their origin.
+    bad: dict[int, int] | None = None
+    origins: Sequence[Occurrence] = ()
+
+    @property
+    def stack(self) -> Stack:
+        return frames.stack_at(self.marks)
+
+
+@dataclass(eq=False, slots=True)
+class OpEntry(Entry):
+    operator: Operator = field(init=False)
+
+
+@dataclass(eq=False, slots=True)
+class CallEntry(Entry):
+    """A module, a compiled region or a custom function, which counts as one op."""
+
+    label: str = ""
+    type: str = CALL
+    scope: Scope = field(init=False)
+    # It gives what to call. A module is held weakly.
+    function: weakref.ref[Any] | Callable[[], Any] = field(init=False)
+    state: ModuleState | None = None
+    host_random: HostRandomState = field(init=False)
+    # The sequence numbers of the autograd nodes that it made.
+    nodes: range = range(0)
+    # How many of its outputs it returned. None until it has, and if it raised.
+    returned: int | None = None
+    # While it runs, its arguments' tensors and their versions.
+    given: list[tuple[torch.Tensor, int]] = field(init=False)
+
+    @property
+    def op(self) -> Op:
+        name = f"{self.scope.name}/{self.label}".lstrip("/")
+        return Op(name, self.type, self.scope.path, self.phase, frames=self.stack)
+
+
+@dataclass(eq=False, slots=True)
+class BackwardEntry(CallEntry):
+    """Its first `roots` inputs are what it differentiates."""
+
+    roots: int = 0
+    frees_graph: bool = False
+    # Those whose `grad` follows what it returned, among its outputs.
+    leaves: Sequence[Ref] = ()
+
+    @property
+    def op(self) -> Op:
+        return Op("backward", CALL, "", Phase.BACKWARD, frames=self.stack)
+
+
+@dataclass(eq=False, slots=True)
+class CollectiveEntry(Entry):
+    """With inputs, a collective as it was issued. With an output, what it delivered."""
+
+    issued: Issued = field(init=False)
+
+
+def last_call(entries: Sequence[Entry]) -> CallEntry | None:
+    return next((each for each in reversed(entries) if isinstance(each, CallEntry)), None)

@@ -1,0 +1,119 @@
+"""What a call of a module may change in it, saved at every call and so saved quickly."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.jit import ScriptModule
+
+from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.model.model_state import SMALL_BUFFER
+
+# Anything else might lead back to the module, and keep a model alive that the program has dropped.
+_SAVED = (type(None), bool, int, float, str, Tensor)
+_OWN_TO_PYTORCH = vars(nn.Module()).keys() - {"training"}
+_MAX_LAYOUTS = 4_096
+
+_Layout = tuple[tuple[str, ...], Callable[[dict[str, Any]], tuple[Any, ...]]]
+# Which attributes to save, by a module's class and how many it has.
+_layouts: dict[tuple[type, int], _Layout] = {}
+
+
+class ModuleState:
+    """The plain attributes and small buffers of a module and all inside it. Make it `quietly`."""
+
+    def __init__(self, root: nn.Module) -> None:
+        self._attributes = []
+        parameters: list[Any] = []
+        self._buffers: list[tuple[int, str, Tensor]] = []
+        modules = internals.module_tree(root)
+        # TorchScript keeps a module's tensors out of Python's reach.
+        is_plain = not any(issubclass(each, ScriptModule) for each in set(map(type, modules)))
+        for place, module in enumerate(modules if is_plain else ()):
+            table = vars(module)
+            try:
+                names, get = _layouts[type(module), len(table)]
+                self._attributes.append((names, get(table)))
+            except KeyError:
+                names, get = _learn(module)
+                self._attributes.append((names, get(table)))
+            parameters += table["_parameters"].values()
+            for name, buffer in table["_buffers"].items():
+                if type(buffer) is Tensor and buffer.numel() <= SMALL_BUFFER:
+                    self._buffers.append((place, name, buffer))
+        parameters = [each for each in parameters if each is not None]
+        # `functional_call` lends a module other weights, and a lazy module has none yet.
+        is_lent = {Tensor, nn.UninitializedParameter} & set(map(type, parameters))
+        self.can_run_again = is_plain and not is_lent
+        self.devices = {each.device for each in parameters[:1] + parameters[-1:]}
+        self._weights = _fingerprint(parameters)
+        self._copies = [(each, internals.flattened(each)) for each in self._dense_buffers()]
+
+    def has_same_weights(self, root: nn.Module, get: Callable[[nn.Module, str], Any]) -> bool:
+        modules = internals.module_tree(root)
+        found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
+        parameters = [each for each in found if each is not None]
+        return len(modules) == len(self._attributes) and _fingerprint(parameters) == self._weights
+
+    def tensors(self) -> Iterator[Tensor]:
+        """Those among the attributes, such as a hidden state."""
+        for _, values in self._attributes:
+            yield from _tensors_in(values)
+
+    def restore(self, root: nn.Module, replace: Callable[[Tensor], Tensor]) -> None:
+        """Give the module these attributes and buffers, or what stands for each tensor."""
+        modules = internals.module_tree(root)
+        for module, (names, values) in zip(modules, self._attributes, strict=True):
+            vars(module).update(zip(names, _replaced(values, replace), strict=True))
+        for place, name, buffer in self._buffers:
+            internals.own_tensors(modules[place])[1][name] = replace(buffer)
+
+    def buffers(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each with a copy of what it held."""
+        for group, flat in self._copies:
+            parts = flat.split([each.numel() for each in group])  # type: ignore[no-untyped-call]
+            for buffer, part in zip(group, parts, strict=True):
+                yield buffer, part.view(buffer.shape)
+
+    def _dense_buffers(self) -> list[list[Tensor]]:
+        groups: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
+        for _, _, each in self._buffers:
+            if elements.readable(each) is each:
+                groups.setdefault((each.device, each.dtype), []).append(each)
+        return list(groups.values())
+
+
+def _learn(module: nn.Module) -> _Layout:
+    table = vars(module)
+    names = [
+        name
+        for name, value in table.items()
+        if name not in _OWN_TO_PYTORCH
+        and all(type(each) in _SAVED for each in (value if type(value) is tuple else [value]))
+    ]
+    # With fewer than two names, `itemgetter` gives no tuple.
+    names += ["_is_full_backward_hook"] * (2 - len(names))
+    if len(_layouts) >= _MAX_LAYOUTS:
+        _layouts.clear()
+    layout = _layouts[type(module), len(table)] = tuple(names), operator.itemgetter(*names)
+    return layout
+
+
+def _fingerprint(parameters: list[Tensor]) -> tuple[int, int]:
+    return sum(map(id, parameters)), sum(map(internals.version, parameters))
+
+
+def _tensors_in(values: tuple[Any, ...]) -> Iterator[Tensor]:
+    for each in values:
+        if type(each) is tuple:
+            yield from _tensors_in(each)
+        elif type(each) is Tensor:
+            yield each
+
+
+def _replaced(item: Any, replace: Callable[[Tensor], Tensor]) -> Any:
+    if type(item) is tuple:
+        return tuple(_replaced(each, replace) for each in item)
+    return replace(item) if type(item) is Tensor else item

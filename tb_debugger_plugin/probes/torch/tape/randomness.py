@@ -1,0 +1,66 @@
+"""What a call depends on beside its tensors: random generators, autocast and the grad mode."""
+
+import contextlib
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tb_debugger_plugin.probes.torch.elements import EAGER_DEVICES
+
+
+class RandomState:
+    """PyTorch's generators as they are now. Make and restore it inside dispatch, or `quietly`."""
+
+    def __init__(self, devices: Iterable[torch.device], own: Iterable[Any] = ()) -> None:
+        """Each device has a generator, and the program may have its `own`."""
+        self.own = [(each, each.get_state()) for each in (torch.default_generator, *own)]
+        self.devices = {
+            each: torch.get_device_module(each).get_rng_state(each)
+            for each in devices
+            if each.type != "cpu" and each.type in EAGER_DEVICES
+        }
+
+    def restore(self) -> None:
+        for generator, state in self.own:
+            generator.set_state(state)
+        for device, state in self.devices.items():
+            torch.get_device_module(device).set_rng_state(state, device)
+
+
+class HostRandomState:
+    """The global generators of Python and NumPy, as they are now."""
+
+    def __init__(self) -> None:
+        self._numpy = np.random.get_state(legacy=False)  # noqa: NPY002
+        self._python = random.getstate()
+
+    def restore(self) -> None:
+        np.random.set_state(self._numpy)  # noqa: NPY002
+        random.setstate(self._python)
+
+
+class Modes(NamedTuple):
+    with_gradients: bool
+    is_inference: bool
+    # By the type of each device for which it is on.
+    autocast: Mapping[str, torch.dtype] = {}
+
+    @classmethod
+    def now(cls) -> "Modes":
+        """Not `quietly`, which turns them off."""
+        on = filter(torch.is_autocast_enabled, EAGER_DEVICES)
+        autocast = {each: torch.get_autocast_dtype(each) for each in on}
+        return cls(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast)
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(self.is_inference))
+            stack.enter_context(torch.set_grad_enabled(self.with_gradients))
+            for device in {*Modes.now().autocast, *self.autocast}:
+                dtype = self.autocast.get(device)
+                stack.enter_context(torch.autocast(device, dtype, bool(dtype), cache_enabled=False))
+            yield

@@ -1,0 +1,103 @@
+"""Reads the result of a traced op, and gives it provenance if it is not finite."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Operand
+from tb_debugger_plugin.messages.graph import Phase
+from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.internals import current_node
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
+from tb_debugger_plugin.probes.torch.ops.provenance import OpRun, read_arguments
+from tb_debugger_plugin.probes.torch.tracing.parts import Parts
+
+NOTHING_SAVED: dict[int, Operand] = {}
+
+
+class OpChecks:
+    """Call it inside dispatch."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._written = parts.provenance.writes.entries
+
+    def save(
+        self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Mapping[int, Operand]:
+        """What an op in place is about to overwrite, where a finding would want it."""
+        if operator.written and (self._written or operator.fragile) and self._parts.alarm.is_armed:
+            # A division by a plain number, as in dropout, is not worth a copy.
+            by_number = operator.function == "div" and type(args[1]) in (int, float) and args[1]
+            written = operator.results(args, kwargs, None)
+            return self._parts.provenance.save(
+                operator, written, operator.fragile and not by_number
+            )
+        return NOTHING_SAVED
+
+    def check(
+        self,
+        operator: Operator,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        out: Any,
+        saved: Mapping[int, Operand],
+    ) -> None:
+        parts, provenance = self._parts, self._parts.provenance
+        if (
+            operator.tame
+            and not saved
+            and not any(map(provenance.holds, elements.tensors_in(args)))
+        ):
+            return
+        results, bad = operator.results(args, kwargs, out), {}
+        if operator.is_async(args, kwargs):
+            internals.synchronize(elements.tensors_in(args))
+        if operator.uninitialized and (parts.names.is_in_call or parts.state.in_backward):
+            self._note_allocation(out)
+        for slot, item in enumerate(results):
+            if (tensor := elements.floats(item)) is None:
+                continue
+            if elements.bad_kinds(tensor):
+                bad[slot] = tensor
+            elif operator.written and self._written:
+                provenance.overwrite(tensor)
+        if bad:
+            self._record(operator, args, kwargs, results, bad, saved)
+
+    def _record(
+        self,
+        operator: Operator,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        results: Sequence[Any],
+        bad: Mapping[int, Tensor],
+        saved: Mapping[int, Operand],
+    ) -> None:
+        parts, provenance = self._parts, self._parts.provenance
+        bound = operator.bind(args, kwargs)
+        inputs = [each.item for each in read_arguments(operator, bound) if each.slot is not None]
+        op, gradient_of = parts.names.describe(inputs, results)
+        if parts.state.in_backward and current_node() is None:
+            # DDP hands out the reduced gradients once the last node has run.
+            op = dataclasses.replace(op, phase=Phase.BACKWARD)
+        known = parts.catalog.find(parts.steps.key, op.name)
+        if known and known.line == op.line and len(known.inputs) == len(op.inputs):
+            op = dataclasses.replace(known, phase=op.phase)
+        overwritten = {
+            id(each): saved.get(id(each)) for each in operator.results(args, kwargs, None)
+        }
+        provenance.record(
+            OpRun(op, parts.steps.number, gradient_of), operator, bound, bad, overwritten
+        )
+        if 0 in bad and bad[0].ndim == 0 and op.line and op.line[:2] in parts.names.loss_lines:
+            provenance.note_loss(provenance.operand(bad[0], OpRun(op, parts.steps.number)))
+        if operator.written and parts.steps.had_update:
+            provenance.note_write_after_update()
+
+    def _note_allocation(self, out: Any) -> None:
+        if (tensor := elements.floats(out)) is not None:
+            op = self._parts.names.describe([], [out])[0]
+            self._parts.provenance.note_allocation(tensor, OpRun(op, self._parts.steps.number))

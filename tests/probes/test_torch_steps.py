@@ -1,0 +1,53 @@
+"""A fast step gives the finding that a traced one gives, and neither changes the program."""
+
+import pytest
+
+from tests.support import torch_outcomes as given
+from tests.support.forks import PRELOADS
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("steps")
+    return given.run_scenarios(folder, given.EVERY, preload=PRELOADS["torch"])
+
+
+@pytest.mark.parametrize("name", given.EVERY)
+def test_losses_weights_gradients_random_numbers_and_side_effects_are_unchanged(outcomes, name):
+    """For `compiled_inside`, the side effects count each compilation and each compiled call."""
+    given.assert_unchanged(outcomes[name])
+
+
+@pytest.mark.parametrize("name", given.FAULTY)
+def test_every_kind_of_step_gives_the_same_finding(outcomes, name):
+    given.assert_same_finding(outcomes[name], name)
+
+
+@pytest.mark.parametrize("name", given.HEALTHY)
+def test_no_false_alarm(outcomes, name):
+    assert [each["findings"] for each in outcomes[name].values()] == [[]] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "most"),
+    [
+        ("healthy", slice(4, None), 1),
+        ("healthy_with_all_the_extras", slice(7, None), 1),
+        ("update_by_hand", slice(4, 6), 1),
+        ("inference", slice(3, 6), 2),
+        ("refused_by_loss", slice(4, 6), 2),
+        ("spoiled_gradients", slice(4, 6), 2),
+    ],
+)
+def test_a_healthy_step_reads_the_device_once_or_twice(outcomes, name, steps, most):
+    assert max(outcomes[name]["default"]["reads"][steps]) == most
+    assert min(outcomes[name]["trace"]["reads"][steps]) > 2
+
+
+@pytest.mark.parametrize("name", given.NOT_REPEATED)
+def test_a_replay_that_fails_says_why_and_the_next_fault_is_caught_in_the_act(outcomes, name):
+    first, second = outcomes[name]["default"]["findings"]
+    assert (first["step"], first["summary"]) == (6, "Net gave NaN")
+    assert given.NOT_REPEATED[name] in first["text"]
+    assert (second["step"], second["op"]) == (8, "aten.div")
+    assert name in second["source"]

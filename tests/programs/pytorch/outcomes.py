@@ -1,0 +1,85 @@
+"""`outcomes.py FOLDER NAME...` runs each in every way of watching it, and prints JSON.
+
+A name is a function of `scenarios.py`, or the path of a script.
+"""
+
+import contextlib
+import io
+import json
+import linecache
+import random
+import runpy
+import sys
+from unittest import mock
+
+import numpy as np
+import scenarios
+import torch
+
+from tb_debugger_plugin import attach, guard
+from tb_debugger_plugin.probes.torch.loop import step_kinds
+from tests.support.reads import counting_reads
+
+STEPS = 12
+
+
+def train(name, mode, reads):
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+    scenarios.EFFECTS.clear()
+    losses = []
+    model, step, *pack = getattr(scenarios, name)()
+    step = guard(step) if mode == "guard" else step
+    try:
+        with contextlib.nullcontext() if "compiled" in name else counting_reads(reads):
+            for number in range(STEPS):
+                reads.append(0)
+                batch = torch.randn(16, 4), torch.tensor(float(number != scenarios.BAD_STEP))
+                losses.append(step(*(pack[0](*batch) if pack else batch)).item())
+    finally:
+        print(losses, scenarios.EFFECTS)
+        print([each.tolist() for each in model.state_dict().values()])
+        print([each.grad is None or each.grad.tolist() for each in model.parameters()])
+        print(torch.rand(()).item(), random.random(), np.random.rand())  # noqa: NPY002
+
+
+def described(finding):
+    culprit = finding.culprit
+    return {
+        "step": finding.step,
+        "summary": finding.summary,
+        "op": culprit.op,
+        "phase": culprit.phase,
+        "source": linecache.getline(culprit.file, culprit.line).strip(),
+        "text": finding.text,
+        "inputs": [None if each is None else repr(each.tolist()) for each in finding.inputs],
+    }
+
+
+def outcome(name, mode):
+    reads, printed, error = [0], io.StringIO(), None
+    # So that the fault is never in one of the first steps, which are traced.
+    never = mock.patch.multiple(step_kinds, _FIRST_PASSES=0, _MORE_PASSES=0)
+    with contextlib.redirect_stdout(printed), never if mode == "fast" else contextlib.nullcontext():
+        attached = None if mode == "plain" else attach(sys.argv[1], trace=mode == "trace")
+        try:
+            with attached or contextlib.nullcontext():
+                runpy.run_path(name, None, "__main__") if name.endswith(".py") else train(
+                    name, mode, reads
+                )
+        except (ValueError, RuntimeError, AssertionError) as raised:
+            error = repr(raised)
+    findings = list(map(described, attached.findings if attached else ()))
+    return {"computed": [printed.getvalue(), error], "findings": findings, "reads": reads[1:]}
+
+
+def outcomes(name):
+    modes = ["trace", "fast"] if name.endswith(".py") else ["trace", "default", "guard"]
+    return {mode: outcome(name, mode) for mode in ("plain", *modes)}
+
+
+if __name__ == "__main__":
+    if scenarios.DEVICE != "cpu":
+        torch.set_default_device(scenarios.DEVICE)
+    print(json.dumps({name: outcomes(name) for name in sys.argv[2:]}))

@@ -1,0 +1,67 @@
+"""Runs `programs/pytorch/outcomes.py`, and checks what it gives."""
+
+import json
+
+from tests.support.processes import PROGRAMS, python
+
+_FORWARD = {
+    "log": "forward_with_randomness inside_with_randomness compiled compiled_step batch_in_place "
+    "attribute_loss",
+    "div": "exception raises_inside refused_inside refused_by_loss python_state inside_with_state "
+    "cache_argument teacher lent_weights inference before_a_kernel",
+    "sqrt": "compiled_with_a_mask",
+    "batch_norm": "buffer",
+    "to_copy": "autocast",
+    "Log": "kernel_in_a_function",
+    "empty_like": "kernel_in_a_module",
+}
+_BACKWARD = (
+    "backward inside_backward scaled_and_applied compiled_inside hooked_gradient gradient_penalty "
+    "checkpointed checkpointed_reentrant checkpointed_outside in_threads in_a_pool"
+)
+# The step of the harm, the culprit's phase, and a part of its type.
+FAULTY = {
+    **{name: (6, "forward", op) for op, names in _FORWARD.items() for name in names.split()},
+    **dict.fromkeys(_BACKWARD.split(), (6, "backward", "Sqrt")),
+    "accumulation": (7, "backward", "Sqrt"),
+    "generator": (13, "backward", "Sqrt"),
+    "optimizer_eps": (6, "optimizer", "addcdiv"),
+    "update_by_hand": (6, "optimizer", "div"),
+    "spoiled_gradients": (6, "optimizer", "div"),
+}
+HEALTHY = ["healthy", "skipped_gradients", "healthy_with_all_the_extras"]
+# What the note says when the replay does not show the op.
+NOT_REPEATED = {
+    "differs": "did not go wrong the same way",
+    "takes_items": "takes items from an iterator",
+    "out_of_memory": "ran out of memory",
+}
+EVERY = [*FAULTY, *HEALTHY, *NOT_REPEATED]
+
+
+def run_scenarios(folder, names, **options):
+    script = PROGRAMS / "pytorch" / "outcomes.py"
+    with python(script, folder, *names, **options) as program:
+        return json.loads(program.finish(timeout=280))
+
+
+def without_text(findings):
+    return [{**each, "text": None} for each in findings]
+
+
+def assert_unchanged(outcome):
+    plain, *watched = (each["computed"] for each in outcome.values())
+    assert watched == [plain] * len(watched)
+
+
+def assert_same_finding(outcome, name):
+    [finding] = outcome["trace"]["findings"]
+    step, phase, op = FAULTY[name]
+    assert (finding["step"], finding["phase"]) == (step, phase)
+    assert op in finding["op"]
+    marks = finding["source"].partition("  # ")[2].split()
+    assert name in ("buffer", "optimizer_eps") or name.removesuffix("_reentrant") in marks
+    assert without_text(outcome["default"]["findings"]) == without_text([finding])
+    # One call is one step, though the generator's has two backward passes.
+    guarded = {**finding, "step": 6} if name == "generator" else finding
+    assert without_text(outcome["guard"]["findings"]) == without_text([guarded])
