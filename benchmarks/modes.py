@@ -13,6 +13,8 @@ from benchmarks.timing import compare_times, take_turns
 from tests.support.waiting import wait_for
 
 ROUNDS = 20
+# For a mode that is slow, and is there only for comparison.
+BRIEF_ROUNDS = 5
 COMPILED_TARGET = 1.05
 FINDING_SECONDS = 5
 
@@ -24,26 +26,44 @@ class Timed:
     seconds: dict[str, list[float]]
 
     def ratio(self, name: str, mode: str, target: float | None, over: str = "plain") -> Result:
-        found = compare_times(self.seconds[mode], self.seconds[over])
+        rounds = min(len(self.seconds[mode]), len(self.seconds[over]))
+        found = compare_times(self.seconds[mode][:rounds], self.seconds[over][:rounds])
         return Result(name, found.ratio, target, "×", found.detail)
 
 
 @contextmanager
 def timed(
-    worker: Path, workload: str, modes: Sequence[str], steps: int, rounds: int = ROUNDS
+    worker: Path,
+    workload: str,
+    modes: Sequence[str],
+    steps: int,
+    rounds: int = ROUNDS,
+    *,
+    brief: Sequence[str] = (),
+    warm_up: int | None = None,
+    tolerance: float = 1e-3,
 ) -> Iterator[Timed]:
-    """`steps` is the length of a turn. The programs last until the block ends."""
+    """`steps` is the length of a turn. The programs last until the block ends.
+
+    The `brief` modes take part in the first rounds only. `warm_up` is in steps, and is two turns
+    by default. `tolerance` is how far a mode's loss may lie from the plain one, relatively.
+    """
     with ExitStack() as stack:
-        programs = {mode: stack.enter_context(start(worker, workload, mode)) for mode in modes}
-        timings = {mode: partial(programs[mode].run, steps) for mode in modes}
-        take_turns(timings, 2)  # to warm up
+        programs = {
+            mode: stack.enter_context(start(worker, workload, mode)) for mode in (*modes, *brief)
+        }
+        timings = {mode: partial(program.run, steps) for mode, program in programs.items()}
+        take_turns(timings, 2 if warm_up is None else math.ceil(warm_up / steps))
         # A probe that misses the steps would pass for a fast one.
         wait_for(programs["run"].has_recorded_steps, "the probe to see a step", timeout=10)
-        seconds = take_turns(timings, rounds)
-        for mode, program in programs.items():
-            losses = program.loss, programs["plain"].loss
-            same = math.isclose(*losses, rel_tol=1e-3, abs_tol=1e-5)
-            assert same, f"{mode} changed the loss: {losses}"
+        seconds: dict[str, list[float]] = {mode: [] for mode in programs}
+        first = min(rounds, BRIEF_ROUNDS) if brief else rounds
+        for playing, count in ((programs, first), (modes, rounds - first)):
+            for mode, times in take_turns({each: timings[each] for each in playing}, count).items():
+                seconds[mode] += times
+                losses = programs[mode].loss, programs["plain"].loss
+                same = math.isclose(*losses, rel_tol=tolerance, abs_tol=1e-5)
+                assert same, f"{mode} changed the loss: {losses}"
         yield Timed(programs, seconds)
 
 

@@ -32,6 +32,7 @@ class Program:
         self._steps = 0
         self.loss = math.nan
         self.peak_memory = 0
+        self.figures: dict[str, float] = {}
 
     def run(self, steps: int) -> float:
         """Runs some steps, and returns the seconds that one took."""
@@ -46,7 +47,11 @@ class Program:
         line = self._popen.stdout.readline()
         assert line, f"the worker ended early:\n{self._log.read_text()}"
         answer = json.loads(line)
-        self.loss, self.peak_memory = answer["loss"], answer["peak"]
+        self.loss, self.peak_memory, self.figures = (
+            answer["loss"],
+            answer["peak"],
+            answer["figures"],
+        )
         assert math.isfinite(self.loss), "the workload is not healthy"
         return answer["seconds"]
 
@@ -74,10 +79,13 @@ class Program:
 
 @contextmanager
 def start(worker: Path, workload: str, mode: str, *options: str) -> Iterator[Program]:
-    """The mode `run` is the launcher, with `options`. Any other is up to the worker."""
+    """The mode `run` is the launcher, with any flags after it. Any other is up to the worker."""
+    is_launched = mode.split(maxsplit=1)[0] == "run"
     with tempfile.TemporaryDirectory() as folder:
         logdir, log = Path(folder, "logdir"), Path(folder, "stderr")
-        launcher = ["-m", "tb_debugger_plugin", "run", "--logdir", logdir] if mode == "run" else []
+        launcher = (
+            ["-m", "tb_debugger_plugin", *mode.split(), "--logdir", logdir] if is_launched else []
+        )
         with (
             log.open("w") as stderr,
             subprocess.Popen(
@@ -92,8 +100,7 @@ def start(worker: Path, workload: str, mode: str, *options: str) -> Iterator[Pro
         ):
             yield Program(popen, log, logdir)
         assert popen.returncode == 0, f"the worker failed:\n{log.read_text()}"
-        if mode == "run":
+        if is_launched:
             assert any(path.is_file() for path in logdir.rglob("*")), "the probe recorded nothing"
-        # A probe that fails warns and lets the program run on, which would pass for a fast probe.
-        if mode in ("run", "guard"):
+            # A probe that fails warns and lets the program run on, which would pass for a fast one.
             sys.stderr.write(log.read_text())

@@ -10,8 +10,13 @@ from collections.abc import Callable
 BAD_STEP = 10
 
 
-def serve(train: Callable[[int, bool], float]) -> None:
-    """`train(steps, spoiled)` gives the last loss, once the device has finished."""
+def serve(
+    train: Callable[[int, bool], float], figures: Callable[[], dict[str, float]] = dict
+) -> None:
+    """`train(steps, spoiled)` gives the last loss, once the device has finished.
+
+    `figures` gives whatever else the worker has measured, after each turn.
+    """
     for line in sys.stdin:
         steps, spoiled = json.loads(line)
         start = time.perf_counter()
@@ -19,4 +24,5 @@ def serve(train: Callable[[int, bool], float]) -> None:
         seconds = (time.perf_counter() - start) / steps
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak *= 1 if sys.platform == "darwin" else 1024
-        print(json.dumps({"seconds": seconds, "loss": loss, "peak": peak}), flush=True)
+        answer = {"seconds": seconds, "loss": loss, "peak": peak, "figures": figures()}
+        print(json.dumps(answer), flush=True)

@@ -9,35 +9,55 @@ from benchmarks.results import Result
 
 WORKER = Path(__file__).with_name("worker.py")
 MB = 2**20
-MODES = ("plain", "run", "guard", "detect_anomaly")
+MODES = ("plain", "run")
+SLOW_MODES = ("run --trace", "detect_anomaly")
+# The first 3 steps are traced, and up to 8 later ones.
+WARM_UP = 12
 # Steps in one turn.
-STEPS = {"GPT": 3, "CNN": 6, "MLP": 150}
-TARGETS = {
-    ("GPT", "run"): 1.10,
-    ("CNN", "run"): 1.20,
-    ("GPT", "guard"): 1.03,
-    ("CNN", "guard"): 1.03,
-}
+STEPS = {"Llama": 6, "MLP": 80, "GPT": 2, "CNN": 4}
+TARGETS = {"Llama": 1.10, "MLP": 1.25, "GPT": 1.03, "CNN": 1.20}
+MEMORY_TARGET = 1.05
 
 
 def run() -> Iterator[Result]:
     for workload in STEPS:
         yield from overhead(workload)
+    yield evaluation()
+    yield reads()
     yield growth()
 
 
 def overhead(workload: str) -> Iterator[Result]:
-    with timed(WORKER, workload, MODES, STEPS[workload]) as times:
-        for mode in MODES[1:]:
-            yield times.ratio(f"PyTorch {workload}, `{mode}`", mode, TARGETS.get((workload, mode)))
-        name = f"PyTorch {workload}, `run` over `detect_anomaly`"
-        yield times.ratio(name, "run", 1, over="detect_anomaly")
+    title, steps = f"PyTorch {workload}", STEPS[workload]
+    with timed(WORKER, workload, MODES, steps, brief=SLOW_MODES, warm_up=WARM_UP) as times:
+        yield times.ratio(f"{title}, `run`", "run", TARGETS[workload])
+        for mode in SLOW_MODES:
+            yield times.ratio(f"{title}, `{mode}`", mode, None)
+        yield times.ratio(f"{title}, `run` over `detect_anomaly`", "run", 1, over="detect_anomaly")
 
     if workload == "GPT":
-        for mode in ("run", "guard"):
-            ours, theirs = (times.programs[each].peak_memory for each in (mode, "plain"))
-            detail = f"{ours / MB:.0f} MB against {theirs / MB:.0f} MB"
-            yield Result(f"PyTorch GPT, peak memory, `{mode}`", ours / theirs, 1.10, "×", detail)
+        ours, theirs = (times.programs[each].peak_memory for each in ("run", "plain"))
+        detail = f"{ours / MB:.0f} MB against {theirs / MB:.0f} MB"
+        yield Result(f"{title}, peak memory, `run`", ours / theirs, MEMORY_TARGET, "×", detail)
+
+
+def evaluation() -> Result:
+    """Forward passes under `no_grad`, after a few steps of training. It is to be as cheap."""
+    with timed(WORKER, "Llama:evaluation", MODES, 20, warm_up=WARM_UP) as times:
+        return times.ratio("PyTorch Llama, evaluation, `run`", "run", TARGETS["Llama"])
+
+
+def reads() -> Result:
+    """Each would wait for a GPU. Counting them takes time, so it has a process of its own."""
+    steps = 20
+    with start(WORKER, "Llama:reads", "run") as program:
+        program.run(WARM_UP)
+        traced = program.figures["reads"]
+        assert traced, "no read was counted, though the first steps are traced"
+        program.run(steps)
+    detail = f"the most in {steps} steps; a traced step makes {traced:,}"
+    name = "PyTorch Llama, reads of the device in a step, `run`"
+    return Result(name, program.figures["reads"], 2, "", detail)
 
 
 def growth() -> Result:

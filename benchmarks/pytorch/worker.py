@@ -1,8 +1,9 @@
-"""The training program under test: `worker.py WORKLOAD MODE`."""
+"""The training program under test: `worker.py WORKLOAD[:evaluation|:reads] MODE`."""
 
 import contextlib
 import itertools
 import sys
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -14,6 +15,7 @@ LENGTH = 128
 WIDTH = 256
 HEADS = 4
 BATCHES = 16
+STEPS_BEFORE_EVALUATION = 5
 
 
 class Block(nn.Module):
@@ -82,36 +84,76 @@ def mlp():
     return model, torch.optim.Adam(model.parameters()), images, labels
 
 
-WORKLOADS = {"GPT": gpt, "CNN": cnn, "MLP": mlp}
+def llama():
+    """Its ops are so small that a step is bound by launching them, as on a GPU."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        vocab_size=256,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=12,
+        num_attention_heads=4,
+        max_position_embeddings=16,
+    )
+    model, text = LlamaForCausalLM(config), torch.randint(config.vocab_size, (BATCHES, 2, 16))
+    return model, torch.optim.AdamW(model.parameters(), lr=3e-4, foreach=True), text, text
+
+
+WORKLOADS = {"GPT": gpt, "CNN": cnn, "MLP": mlp, "Llama": llama}
+
+
+def counting_reads(counts):
+    """The tests' own counter, so that both mean the same by a read."""
+    sys.path.append(str(Path(__file__).parents[2] / "tests/programs/pytorch"))
+    import outcomes
+
+    return outcomes.counting_reads(counts)
 
 
 def main(workload, mode):
+    workload, _, variant = workload.partition(":")
     torch.set_num_threads(1)
     # Adam's moments decay into denormals, which would slow the plain step and flatter the ratios.
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
     model, optimizer, all_inputs, all_labels = WORKLOADS[workload]()
     batches = itertools.cycle(zip(all_inputs, all_labels, strict=True))
+    # In each step of the last turn.
+    reads = [0]
 
-    def step(inputs, labels):
+    def loss_of(inputs, labels):
+        if workload == "Llama":
+            return model(input_ids=inputs, labels=labels).loss
+        return nn.functional.cross_entropy(model(inputs), labels)
+
+    def update(*batch):
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(inputs), labels)
+        loss = loss_of(*batch)
         loss.backward()
         optimizer.step()
         return loss
 
-    if mode == "guard":
-        from tb_debugger_plugin import guard
-
-        step = guard(step)
+    step = update
+    if variant == "evaluation":
+        for batch in itertools.islice(batches, STEPS_BEFORE_EVALUATION):
+            update(*batch)
+        model.eval()
+        step = torch.no_grad()(loss_of)
 
     def train(steps, _):
+        reads.clear()
         for batch in itertools.islice(batches, steps):
+            reads.append(0)
             loss = step(*batch)
         return loss.item()
 
-    with torch.autograd.detect_anomaly() if mode == "detect_anomaly" else contextlib.nullcontext():
-        serve(train)
+    with contextlib.ExitStack() as stack:
+        if mode == "detect_anomaly":
+            stack.enter_context(torch.autograd.detect_anomaly())
+        if variant == "reads":
+            stack.enter_context(counting_reads(reads))
+        serve(train, lambda: {"reads": max(reads)})
 
 
 if __name__ == "__main__":
