@@ -16,7 +16,7 @@ PROTOC_VENV := .venv/protoc-$(GRPCIO_TOOLS)
 protoc = $(PROTOC_VENV)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: demo quick test test-unit test-newest test-oldest lint format bench bundle protos check-protos check-frontend chromium
+.PHONY: demo quick test test-unit test-newest test-oldest test-gpu cuda-torch lint format bench bundle protos check-protos check-frontend chromium
 
 demo: .venv/demo.stamp bundle
 	$(BIN)/tb-debugger demo torch
@@ -42,6 +42,14 @@ test-oldest: $(OLDEST)/.stamp
 	FRAMEWORK_PYTHON=$(abspath $(BIN))/python $(OLDEST)/bin/pytest --quiet -p no:cacheprovider \
 		$(addprefix tests/,control core recording server tensors web wire test_plugin.py) \
 		-k 'not at_random_moments'
+
+# On Linux, PyPI's PyTorch is built for CUDA. Where pip took a CPU build, or the driver needs another
+# CUDA, this swaps it: make cuda-torch TORCH_INDEX=https://download.pytorch.org/whl/cu126
+TORCH_INDEX ?= https://pypi.org/simple
+cuda-torch: .venv/dev.stamp
+	$(BIN)/python -m pip uninstall --yes torch
+	PIP_CONFIG_FILE=/dev/null $(BIN)/python -m pip --isolated install --index-url $(TORCH_INDEX) \
+		$(shell grep -om1 'torch==[0-9.]*' pyproject.toml) || { rm .venv/dev.stamp; exit 1; }
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ONLY)

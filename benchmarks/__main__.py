@@ -1,10 +1,11 @@
-"""Runs the benchmarks that are named, or all of them, and prints a table."""
+"""Runs the benchmarks that are named, or all that need no GPU, and prints a table."""
 
 import argparse
 import importlib
 import sys
 
 from benchmarks.results import machine, table
+from tests.support import cuda
 
 # Each module has `run()`, which yields results.
 BENCHMARKS = {
@@ -21,15 +22,18 @@ BENCHMARKS = {
     "ranks": "benchmarks.ranks.load",
     "recording": "benchmarks.recording.opening",
     "scaling": "benchmarks.scaling.growth",
+    "gpu": "benchmarks.gpu.overhead",
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    names = parser.parse_args().names or list(BENCHMARKS)
+    names = parser.parse_args().names or [name for name in BENCHMARKS if name != "gpu"]
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
+    if "gpu" in names:
+        cuda.require()
 
     results = []
     for name in names:

@@ -1,0 +1,1 @@
+"""Benchmarks of the PyTorch probe that need a CUDA device."""
