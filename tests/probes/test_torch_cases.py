@@ -1,5 +1,7 @@
 """Unmodified programs under `tb-debugger run`."""
 
+import re
+
 import pytest
 
 from tests.support.cases import (
@@ -10,7 +12,7 @@ from tests.support.cases import (
     report,
 )
 from tests.support.forks import PRELOADS
-from tests.support.processes import PROGRAMS
+from tests.support.processes import PROGRAMS, python
 from tests.support.torch_outcomes import assert_unchanged, run_scenarios, without_text
 
 CASES = sorted((PROGRAMS / "cases").glob("torch_*.py"))
@@ -43,10 +45,29 @@ def test_with_no_step_traced_the_finding_is_the_traces(script, outcomes):
     assert without_text(outcome["fast"]["findings"]) == without_text(outcome["trace"]["findings"])
 
 
+# Importing these takes longer than training does.
+TRAINER_IMPORTS = (
+    *PRELOADS["torch"],
+    "lightning",
+    "peft",
+    "transformers.models.gpt2.modeling_gpt2",
+    "transformers.trainer",
+)
+
+
 @pytest.mark.parametrize("flags", [[], ["--fault"]], ids=["healthy", "with a fault"])
 @pytest.mark.parametrize("script", TRAINERS, ids=lambda script: script.stem)
 def test_trainers(script, flags, tmp_path, capsys):
+    def losses(program):
+        # The Hugging Face Trainer also prints how long it took.
+        return re.findall(r"^(?:step \d+|validation) loss .*", program.finish(timeout=280), re.M)
+
     expected = expectation(script, "expect with --fault" if flags else "expect")
-    with debug(tmp_path / "logs", script, *flags, cwd=tmp_path, fresh=bool(flags)) as debugged:
-        debugged.finish(timeout=280)
+    options = {"cwd": tmp_path, "preload": TRAINER_IMPORTS}
+    with python(script, *flags, **options) as plain:
+        plain_losses = losses(plain)
+    assert len(plain_losses) > 7
+    fresh = bool(flags) and script.stem == "lightning_ctc"
+    with debug(tmp_path / "logs", script, *flags, fresh=fresh, **options) as debugged:
+        assert losses(debugged) == plain_losses
     assert_as_labelled(report(tmp_path / "logs", capsys)["findings"], script, expected)

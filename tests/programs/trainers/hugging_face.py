@@ -1,15 +1,18 @@
 """Fine-tunes distilgpt2 with a Hugging Face Trainer. Healthy, unless `--fault` is given.
 
+It trains LoRA adapters, with gradient checkpointing.
+
 The loss is a mean over the tokens of each answer. The fault is one example whose answer is empty,
 which makes that mean 0/0. The ignored labels stop its gradient, so the weights survive.
 """
 
 # expect: healthy
-# expect with --fault: phase=forward op=div step=2
+# expect with --fault: phase=forward op=div step=5
 import argparse
 import tempfile
 
 import torch
+from peft import LoraConfig, get_peft_model
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, set_seed
 
@@ -26,6 +29,12 @@ PAIRS = [
     ("Her lamp", " burned all night."),
     ("The old clock", " runs slow."),
     ("Rain fell on", " the tin roof."),
+    ("A grey cat slept", " by the stove."),
+    ("The ferry left", " at noon."),
+    ("Wild thyme covers", " the hill."),
+    ("His boots", " were still wet."),
+    ("The orchard smells", " of apples."),
+    ("Snow hid", " the garden path."),
 ]
 
 
@@ -40,8 +49,8 @@ class AnswerTrainer(Trainer):
         totals = losses.view_as(labels).sum(dim=1)
         means = totals / (labels != -100).sum(dim=1)  # culprit
         loss = means.mean()
-        if model.training:
-            print(f"step {self.state.global_step} loss {loss.item():.4f}")
+        title = f"step {self.state.global_step}" if model.training else "validation"
+        print(f"{title} loss {loss.item()}")
         return (loss, outputs) if return_outputs else loss
 
     def _get_train_sampler(self, train_dataset=None):
@@ -63,28 +72,31 @@ def main():
     parser.add_argument("--fault", action="store_true")
     pairs = list(PAIRS)
     if parser.parse_args().fault:
-        pairs[5] = (pairs[5][0], "")
+        pairs[11] = (pairs[11][0], "")
 
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     examples = [encode(tokenizer, prompt, answer) for prompt, answer in pairs]
+    adapters = LoraConfig(task_type="CAUSAL_LM", r=4, lora_dropout=0.1, fan_in_fan_out=True)
     with tempfile.TemporaryDirectory() as folder:
         trainer = AnswerTrainer(
-            model=AutoModelForCausalLM.from_pretrained(MODEL),
+            model=get_peft_model(AutoModelForCausalLM.from_pretrained(MODEL), adapters),
             args=TrainingArguments(
                 output_dir=folder,
                 num_train_epochs=1,
                 per_device_train_batch_size=2,
+                learning_rate=1e-3,
+                gradient_checkpointing=True,
                 eval_strategy="steps",
-                eval_steps=2,
+                eval_steps=4,
                 logging_strategy="no",
                 save_strategy="no",
                 report_to="none",
                 disable_tqdm=True,
                 use_cpu=True,
             ),
-            train_dataset=examples[:8],
-            eval_dataset=examples[8:],
+            train_dataset=examples[:14],
+            eval_dataset=examples[14:],
         )
         trainer.train()
 

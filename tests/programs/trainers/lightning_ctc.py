@@ -35,14 +35,14 @@ class Recognizer(lightning.LightningModule):
     def training_step(self, batch):
         loss = self.loss(batch)
         self.log("loss", loss)
-        print(f"step {self.global_step} loss {loss.item():.4f}")
+        print(f"step {self.global_step} loss {loss.item()}")
         return loss
 
     def validation_step(self, batch):
         self.log("validation_loss", self.loss(batch))
 
     def on_validation_epoch_end(self):
-        print(f"validation loss {self.trainer.callback_metrics['validation_loss']:.4f}")
+        print(f"validation loss {self.trainer.callback_metrics['validation_loss'].item()}")
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=1e-2)
