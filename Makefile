@@ -43,12 +43,17 @@ test-oldest: $(OLDEST)/.stamp
 		$(addprefix tests/,control core recording server tensors web wire test_plugin.py) \
 		-k 'not at_random_moments'
 
+# Without a device its tests would all skip, which would look like success.
+test-gpu: .venv/dev.stamp
+	@$(BIN)/python -m tests.support.cuda
+	$(BIN)/pytest tests/gpu
+
 # On Linux, PyPI's PyTorch is built for CUDA. Where pip took a CPU build, or the driver needs another
 # CUDA, this swaps it: make cuda-torch TORCH_INDEX=https://download.pytorch.org/whl/cu126
-TORCH_INDEX ?= https://pypi.org/simple
 cuda-torch: .venv/dev.stamp
+	$(if $(TORCH_INDEX),,$(error Set TORCH_INDEX to the index that pytorch.org gives for your CUDA))
 	$(BIN)/python -m pip uninstall --yes torch
-	PIP_CONFIG_FILE=/dev/null $(BIN)/python -m pip --isolated install --index-url $(TORCH_INDEX) \
+	$(BIN)/python -m pip install --index-url $(TORCH_INDEX) \
 		$(shell grep -om1 'torch==[0-9.]*' pyproject.toml) || { rm .venv/dev.stamp; exit 1; }
 
 bench: .venv/dev.stamp
