@@ -15,6 +15,7 @@ BENCHMARKS = {
     "torch": "benchmarks.pytorch.overhead",
     "jax": "benchmarks.jax.overhead",
     "keras": "benchmarks.keras.overhead",
+    "state-memory": "benchmarks.memory.peak",
     "cases": "benchmarks.cases.score",
     "page-ops": "benchmarks.page.ops",
     "page-tensor": "benchmarks.page.tensor",

@@ -1,0 +1,1 @@
+"""Benchmarks of the memory that the JAX and TensorFlow probes take."""

@@ -1,0 +1,50 @@
+"""The peak memory of JAX and Keras under `run`, healthy and with a diagnosis, over a plain run's."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.memory.worker import STEPS, WORKLOADS
+from benchmarks.program import ROOT
+from benchmarks.results import Result
+from tb_debugger_plugin.recording import load
+
+WORKER = Path(__file__).with_name("worker.py")
+BAD_STEP = STEPS // 2
+STATE_BYTES = 403e6
+# Or glibc keeps freed tensors, more in one run than in the next, and they count as resident.
+_RETURN_FREED = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+
+
+def peak(workload: str, is_debugged: bool, bad_step: int = -1) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        launcher = ["-m", "tb_debugger_plugin", "run", "--logdir", folder] if is_debugged else []
+        ran = subprocess.run(
+            [sys.executable, *launcher, WORKER, workload, str(bad_step)],
+            cwd=folder,
+            env={**os.environ, **_RETURN_FREED, "PYTHONPATH": str(ROOT)},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert ran.stdout, f"the worker failed:\n{ran.stderr}"
+        if is_debugged:
+            # A probe that has failed, or has kept nothing, would pass for a lean one.
+            [recording] = load(folder)
+            found = [(each.step, each.culprit.op.type != "compiled") for each in recording.findings]
+            assert len(recording.history) == STEPS, ran.stderr
+            assert found == ([(bad_step, True)] if bad_step >= 0 else []), ran.stderr
+        return int(ran.stdout)
+
+
+def run() -> Iterator[Result]:
+    for workload in WORKLOADS:
+        plain = peak(workload, is_debugged=False)
+        for title, bad_step in (("healthy", -1), ("with a diagnosis", BAD_STEP)):
+            found = peak(workload, True, bad_step)
+            more = (found - plain) / STATE_BYTES
+            detail = f"{found / 1e6:.0f} MB against {plain / 1e6:.0f} MB: {more:.1f} states more"
+            yield Result(f"{workload}, peak memory, {title}", found / plain, None, "×", detail)
