@@ -1,4 +1,4 @@
-"""The peak memory of JAX and Keras under `run`, healthy and with a diagnosis, over a plain run's."""
+"""Peak memory of JAX and Keras under `run`, healthy and with a diagnosis, over a plain run's."""
 
 import os
 import subprocess

@@ -194,7 +194,7 @@ def full_accelerator():
     w, x = jnp.ones((200, 200)), np.ones((200, 200), "float32")
     with (
         mock.patch.object(tensors, "_is_on_cpu", return_value=False),
-        mock.patch.object(tensors, "has_room_for", return_value=False),
+        mock.patch("tb_debugger_plugin.probes.replay.room.SLACK", 0),
     ):
         for _ in range(3):
             w, _ = step(w, jnp.array(x))

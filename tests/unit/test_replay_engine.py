@@ -99,12 +99,12 @@ def test_harm_that_a_replay_does_not_show_is_still_a_finding(probe, step):
 
 def test_a_replay_that_fails_leaves_the_probe_on_and_says_why(probe, step):
     def replay(*_):
-        raise MemoryError("no room")
+        raise OSError("no luck")
 
     step.replay = replay
     train(probe, step, 4, x={2: 0})
     [finding] = probe.findings
-    assert finding.notes[0].endswith("because it raised MemoryError: no room.")
+    assert finding.notes[0].endswith("because it raised OSError: no luck.")
     assert not probe.boundary.is_off
 
 

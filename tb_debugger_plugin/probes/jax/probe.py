@@ -22,7 +22,7 @@ from tb_debugger_plugin.probes.jax.hooks.models import Models
 from tb_debugger_plugin.probes.jax.jaxpr import ports
 from tb_debugger_plugin.probes.jax.replay.routine import JaxRoutine
 from tb_debugger_plugin.probes.jax.replay.single_rank_replay import FIRST_CALL_BYTES
-from tb_debugger_plugin.probes.jax.tensors import JaxTensors, has_room_for
+from tb_debugger_plugin.probes.jax.tensors import JaxTensors
 from tb_debugger_plugin.probes.replay.probe import ReplayProbe
 from tb_debugger_plugin.probes.replay.windows import Call
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
@@ -139,15 +139,11 @@ class JaxProbe(ReplayProbe):
         consumed = [i for i in routine.donated if i not in routine.passed_on]
         single_rank = routine.single_rank if routine.trains else None
         if single_rank:
-            single_rank.remember(arguments, self._first_calls)
+            single_rank.remember(arguments, self._first_calls, self.engine.room)
         if single_rank and not single_rank.fits and self.steps.number:
             # No replay will need the state. To wait for its check is cheaper than to copy it.
             self.engine.calls.settle()
             consumed = [i for i in consumed if routine.arguments[i].role is Role.BATCH]
-        elif routine.trains and not self.engine.calls.has_window:
-            arrays = {i: each for i, each in enumerate(arguments) if self.tensors.is_tensor(each)}
-            # To keep these alive would take room that the program needs.
-            consumed = consumed if has_room_for(list(arrays.values())) else list(arrays)
         where = routine.stem(source), source
         return self.engine.calls.before(routine, arguments, consumed, *where, routine.length)
 

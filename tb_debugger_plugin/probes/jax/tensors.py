@@ -1,8 +1,9 @@
 """Looks at JAX arrays where they live."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,14 +14,23 @@ from tb_debugger_plugin.diagnosis.nonfinite.kinds import BY_PRIORITY, kinds_of
 from tb_debugger_plugin.messages.profiles import OWN_WORK
 from tb_debugger_plugin.probes.jax import internals
 from tb_debugger_plugin.probes.jax.distributed import shards
-from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tensors, Tracked
+from tb_debugger_plugin.probes.replay.framework import (
+    HOST,
+    Described,
+    Footprint,
+    Measure,
+    Tensors,
+    Tracked,
+    Usage,
+    is_out_of_memory,
+)
 from tb_debugger_plugin.tensors.decode import Array, is_float, numpy_dtype
 from tb_debugger_plugin.tensors.health import Health, combine, real_numbers
 
 # Up to this size, a copy to the host is cheaper than a kernel that must be compiled first.
 _SMALL_BYTES = 1 << 16
 # Rough figures, in bytes a second, for pacing alone.
-_CPU_SPEED, _ACCELERATOR_SPEED, _TRANSFER_SPEED = 3e9, 2e11, 3e9
+_CPU_SPEED, _ACCELERATOR_SPEED = 3e9, 2e11
 _SECONDS_EACH = 2e-5
 
 
@@ -60,10 +70,11 @@ class JaxTensors(Tensors):
         found = 0
         for piece in _pieces(tensor) if _is_float(tensor) else ():
             if not _is_near(piece):
-                with internals.on_our_own(), internals.without_mesh():
-                    flags = np.asarray(_kinds(piece))
-                found |= sum(kind for kind, flag in zip(BY_PRIORITY, flags, strict=True) if flag)
-            elif not math.isfinite(_square(piece)):
+                with _if_room(), internals.on_our_own(), internals.without_mesh():
+                    flags = zip(BY_PRIORITY, np.asarray(_kinds(piece)), strict=True)
+                    found |= sum(kind for kind, flag in flags if flag)
+                    continue
+            if not math.isfinite(_square(piece)):
                 found |= kinds_of(np.asarray(piece))
         return found
 
@@ -74,25 +85,50 @@ class JaxTensors(Tensors):
             with internals.on_our_own(), internals.without_mesh():
                 return combine(filter(None, map(self.health, _pieces(tensor))))
         if _is_float(tensor) and not all(map(_is_near, _pieces(tensor))):
-            with internals.on_our_own():
+            with _if_room(), internals.on_our_own():
                 counts, moments = jax.device_get(_health(tensor))
-            return Health(*counts.tolist(), *(moments.tolist() if counts[3:].any() else ()))
+                return Health(*counts.tolist(), *(moments.tolist() if counts[3:].any() else ()))
         return super().health(tensor)
 
     def means(self, tensors: Sequence[Tracked]) -> Measure:
         return _OnHost(tensors, _mean)
 
     def squares(self, tensors: Sequence[Tracked]) -> Measure:
-        if all(_is_near(piece) for each in tensors for piece in _pieces(each.tensor)):
-            return _OnHost(tensors, lambda tensor: sum(map(_square, _pieces(tensor))))
-        with internals.without_mesh():
-            return _OnDevice(tensors)
+        if not all(_is_near(piece) for each in tensors for piece in _pieces(each.tensor)):
+            with _if_room(), internals.without_mesh():
+                return _OnDevice(tensors)
+        return _OnHost(tensors, _sum_of_squares)
+
+    def footprint(self, tensor: Any) -> Footprint:
+        if not self.is_tensor(tensor):
+            return {HOST: tensor.nbytes} if isinstance(tensor, np.ndarray) else {}
+        sharding = tensor.sharding
+        size = math.prod(sharding.shard_shape(tensor.shape)) * tensor.dtype.itemsize
+        if _is_on_cpu(tensor) or sharding.memory_kind == "pinned_host":
+            return {HOST: size * len(sharding.addressable_devices)}
+        return dict.fromkeys(sharding.addressable_devices, size)
+
+    def usage(self, device: Any) -> Usage | None:
+        stats = device.memory_stats()
+        if not stats or "bytes_limit" not in stats:
+            return None
+        # A TPU counts what compiled code reserves for its work apart from the arrays.
+        now = stats["bytes_in_use"] + stats.get("bytes_reserved", 0)
+        peak = stats["peak_bytes_in_use"] + stats.get("peak_bytes_reserved", 0)
+        return Usage(stats["bytes_limit"], now, peak)
+
+    def to_host(self, tensor: Any) -> Any:
+        """It keeps its sharding. Whatever else we keep is a copy already."""
+        if not self.is_tensor(tensor):
+            return tensor
+        if tensor.nbytes <= _SMALL_BYTES:
+            return _copy(tensor, tensor.sharding)
+        # The original's room is free only once the copy is done.
+        return _copy(tensor, tensor.sharding.with_memory_kind("pinned_host")).block_until_ready()
 
     def copies(self, tensors: Sequence[Any]) -> list[Any]:
         arrays = [each for each in tensors if isinstance(each, jax.Array)]
-        if not has_room_for(arrays):
-            copied = iter([_on_host(each) for each in arrays])
-        elif any(map(shards.is_global, arrays)):
+        if any(map(shards.is_global, arrays)):
             copied = iter([_copy(each, each.sharding) for each in arrays])
         else:
             copied = iter(jax.device_put(arrays, may_alias=False) if arrays else ())
@@ -100,10 +136,7 @@ class JaxTensors(Tensors):
 
     def seconds_to_keep(self, tensors: Sequence[Any], copied: bool) -> float:
         size = sum(each.size for each in tensors) * 4 * (1 + copied)
-        if all(_is_on_cpu(each) for each in tensors):
-            speed = _CPU_SPEED
-        else:
-            speed = _ACCELERATOR_SPEED if has_room_for(tensors) else _TRANSFER_SPEED
+        speed = _CPU_SPEED if all(map(_is_on_cpu, tensors)) else _ACCELERATOR_SPEED
         return float(size / speed + len(tensors) * _SECONDS_EACH * (1 + copied))
 
 
@@ -154,23 +187,14 @@ def device_name(devices: Any) -> str:
     return names[0][1] + (f"–{names[-1][0]}" if len(names) > 1 else "")
 
 
-def has_room_for(arrays: Sequence[Any]) -> bool:
-    """Whether the accelerator can hold two more of these, beside all that the program needs."""
-    large = [each for each in arrays if each.nbytes > _SMALL_BYTES and not _is_on_cpu(each)]
-    parts = [shards.on_each_device(each)[0][1] for each in large]
-    memory = next(iter(parts[0].sharding.device_set)).memory_stats() if parts else None
-    if not memory or "bytes_limit" not in memory:
-        return True
-    size = sum(each.nbytes for each in parts)
-    limit = memory["bytes_limit"]
-    return bool(size <= limit / 8 and memory["peak_bytes_in_use"] + 2 * size <= 0.9 * limit)
-
-
-def _on_host(array: Any) -> Any:
-    """It keeps its sharding, and goes back to the device for a replay."""
-    if array.nbytes <= _SMALL_BYTES:
-        return _copy(array, array.sharding)
-    return _copy(array, array.sharding.with_memory_kind("pinned_host"))
+@contextlib.contextmanager
+def _if_room() -> Iterator[None]:
+    """Leaves the block if the device is full. The code after it does the same on the host."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
 
 
 def _copy(array: Any, sharding: Any) -> Any:
@@ -235,6 +259,10 @@ def _square(piece: Any) -> float:
         numbers = numbers.astype(np.float32)
     with np.errstate(all="ignore"):
         return float(np.dot(numbers, numbers))
+
+
+def _sum_of_squares(tensor: Any) -> float:
+    return sum(map(_square, _pieces(tensor)))
 
 
 def _mean(tensor: Any) -> float:

@@ -8,9 +8,16 @@ from typing import Any
 from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, StepKey
 from tb_debugger_plugin.probes.replay.framework import Place, Routine, why_not_replayed
+from tb_debugger_plugin.probes.replay.keeper import Keeper
 from tb_debugger_plugin.probes.replay.run_state import RunState
 from tb_debugger_plugin.probes.replay.tracker import ByIdentity
-from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, RoutineInfo, Window
+from tb_debugger_plugin.probes.replay.windows import (
+    TRANSFER_SPEED,
+    Call,
+    ResultRef,
+    RoutineInfo,
+    Window,
+)
 from tb_debugger_plugin.probes.steps import SETUP
 from tb_debugger_plugin.probes.support.error_boundary import tolerate
 from tb_debugger_plugin.probes.support.process import note, process, warn
@@ -28,6 +35,7 @@ class Calls:
         self._run = run
         self._checks, self._tracker, self._tensors = run.checks, run.tracker, run.tensors
         self._infos = weakref.WeakKeyDictionary[Routine, RoutineInfo]()
+        self._keeper = Keeper(run)
         self._window: Window | None = None
         # Results of checked windows, to learn which of them are state.
         self._made = ByIdentity[tuple[RoutineInfo, int]]()
@@ -39,11 +47,6 @@ class Calls:
         self._has_other_checks = False
         self._patience = 0
         self._failed_replays: set[StepKey] = set()
-
-    @property
-    def has_window(self) -> bool:
-        """If not, all arguments of the next training call will be kept."""
-        return self._window is not None
 
     def before(
         self,
@@ -64,8 +67,11 @@ class Calls:
             self._training = None
             self.close_window()
         self._drain()
-        if routine not in self._infos:
+        is_first = routine not in self._infos
+        if is_first:
             self._infos[routine] = RoutineInfo(routine)
+            self._infos[routine].takes = run.room.footprint(arguments)
+        self._make_room(routine, is_first)
         is_update = not run.in_eager_step and run.is_update(arguments)
         is_step = not run.in_eager_step and (routine.trains or (routine.is_own and not is_update))
         place = None if is_step else Place(run.name(stem), context, is_update)
@@ -84,7 +90,7 @@ class Calls:
             self._running = call
         if consumed:
             call.consumes = True
-            self._tracker.rescue([arguments[slot] for slot in consumed])
+            self._keeper.rescue([arguments[slot] for slot in consumed], is_first)
         return call
 
     def after(self, call: Call, arguments: Sequence[Any], results: Sequence[Any]) -> None:
@@ -145,8 +151,22 @@ class Calls:
 
     def close_window(self) -> None:
         window, self._window = self._window, None
+        self._keeper.end_window()
         if window and window.calls:
             self._checks.add_end(window, self._closing(window))
+
+    def _make_room(self, routine: Routine, is_first: bool) -> None:
+        """For the call that is about to run."""
+        keeper, window = self._keeper, self._window
+        if self._patience or not keeper.holds_much:
+            return
+        if (is_first and routine.is_own) or (window and window.rebuilt):
+            # Nobody knows how much a new function needs, and a replay's results have no place.
+            self.settle()
+            return
+        keeper.wait_if_short(self._infos[routine].takes)
+        if routine.is_own or routine.trains:
+            keeper.place_dropped()
 
     def _drain(self) -> None:
         """Within a window, checks run many at a time, which is much cheaper than one by one."""
@@ -207,6 +227,7 @@ class Calls:
                     inspector.show(op, [], [tensor])
             elif not graphs.is_gathering:
                 graphs.add_call(call.routine, arguments, call.place)
+            self._run.room.check_replay(call.info.gives)
             inspector.replay(call.routine, arguments, call.place)
         except Exception as error:
             tolerate(error)
@@ -226,7 +247,9 @@ class Calls:
 
     def _keep_for_window(self, call: Call, arguments: Sequence[Any]) -> None:
         window = self._window = self._window or Window()
-        info, kept = call.info, call.arguments
+        info, kept, keeper = call.info, call.arguments, self._keeper
+        if not window.calls:
+            keeper.kept_bytes += sum(info.takes.values())
         for slot, link in enumerate(window.links(arguments)):
             if link:
                 if link.slot not in link.call.info.fed:
@@ -238,8 +261,11 @@ class Calls:
             kept.append(tracked)
             if made := self._made.get(tensor):
                 made[0].feeds(made[1], info, slot)
-            elif window.is_new_to_it(tracked) and window.calls:
-                window.batch_bytes += self._tensors.size(tensor)
+            if window.is_new_to_it(tracked):
+                keeper.borrow(tracked)
+                size = self._tensors.size(tensor) if window.calls else 0
+                keeper.kept_bytes += size
+                window.batch_bytes += 0 if made else size
 
     def _end_step(self, call: Call, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         window, info = self._window or Window(), call.info
@@ -256,15 +282,18 @@ class Calls:
         if info.checkpoint_seconds is None:
             checked = [results[slot] for slot in info.checked]
             info.checkpoint_seconds = self._tensors.seconds_to_keep(checked, call.consumes)
-        self._free_seconds -= info.checkpoint_seconds
+            info.gives = self._run.room.footprint(checked)
+        moved = self._keeper.moved_bytes
+        self._free_seconds -= info.checkpoint_seconds + moved / TRANSFER_SPEED
         is_free = self._free_seconds > 0 and not process.profiler
         # A call that other ranks take part in cannot be run again, so it is a window's last.
-        is_due = is_free or is_shared or window.is_due(info.checkpoint_seconds)
+        is_due = is_free or is_shared or window.is_due(info.checkpoint_seconds, moved)
         closing = self._closing(window) if is_due or not info.fed else None
         self._checks.add_step(window, call, losses, closing)
 
     def _closing(self, window: Window) -> list[ResultRef]:
         self._window, links = None, []
+        self._keeper.end_window()
         for call, results in window.close():
             self._note_made(call, results)
             for slot in call.info.checked:

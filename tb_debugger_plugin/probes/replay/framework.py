@@ -1,9 +1,10 @@
 """What a framework's probe hands to the engine. "Tensor" means whatever its `Tensors` takes."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +16,10 @@ from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
 from tb_debugger_plugin.phrases import describe_error
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.health import Health, health_of
+
+# Bytes by device. All CPUs count as the one `HOST`.
+Footprint = Mapping[Hashable, int]
+HOST = "host"
 
 
 class Port(NamedTuple):
@@ -33,6 +38,18 @@ class Described(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     device: str = ""
+
+
+class Usage(NamedTuple):
+    """Of the memory of a device or of the host, by this process, in bytes."""
+
+    limit: int
+    now: int
+    peak: int
+
+    @property
+    def free(self) -> int:
+        return self.limit - self.now
 
 
 class Measure(Protocol):
@@ -77,6 +94,17 @@ class Tensors(Protocol):
     def copies(self, tensors: Sequence[Any]) -> list[Any]:
         """Their values as of now, safe from a call that consumes them or the program's writes."""
 
+    def footprint(self, tensor: Any) -> Footprint:
+        return {HOST: self.size(tensor)}
+
+    def usage(self, device: Any) -> Usage | None:
+        """Of an accelerator that `footprint` has named. None if it does not tell."""
+        return None
+
+    def to_host(self, tensor: Any) -> Any:
+        """A finished copy that takes no room on a device. Routines bring it back to replay."""
+        return self.copies([tensor])[0]
+
     def current(self, tensor: Any) -> Any:
         """The value of a variable, which the next write leaves alone. Any other tensor as it is."""
         return tensor
@@ -103,6 +131,8 @@ class Tracked:
         "variable",
         "write",
     )
+    # In place of a tensor that there was no room to keep.
+    LOST: ClassVar[Array] = np.empty(0, np.float32)
 
     def __init__(self, tensor: Any, is_literal: bool = False, port: Port | None = None) -> None:
         self.tensor = tensor
@@ -119,6 +149,23 @@ class Tracked:
         # These two are None until someone has looked.
         self.kinds: int | None = None
         self.snapshot: Snapshot | None = None
+
+    @property
+    def is_lost(self) -> bool:
+        return self.tensor is self.LOST
+
+
+@contextlib.contextmanager
+def holding(kept: Sequence[Tracked], change: Callable[[Any], Any]) -> Iterator[None]:
+    """Each has its changed tensor within the block alone, as when a replay needs it on a device."""
+    before = [each.tensor for each in kept]
+    try:
+        for each in kept:
+            each.tensor = change(each.tensor)
+        yield
+    finally:
+        for each, tensor in zip(kept, before, strict=True):
+            each.tensor = tensor
 
 
 class Observer:
@@ -166,11 +213,20 @@ class NotReplayableError(Exception):
 
 
 NEEDS_OTHERS = "the other ranks would have to take part"
+NO_ROOM_TO_KEEP = "there was not enough free memory to keep a copy of its state and inputs"
+NO_ROOM_TO_RUN = "there was not enough free memory to run it again"
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """TensorFlow has a class for it. JAX puts XLA's status in the text, of more than one class."""
+    is_named = type(error).__name__ == "ResourceExhaustedError"
+    return is_named or isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
 
 
 def why_not_replayed(error: Exception) -> str:
-    is_known = isinstance(error, NotReplayableError)
-    return str(error) if is_known else f"it raised {describe_error(error)}"
+    if isinstance(error, NotReplayableError):
+        return str(error)
+    return NO_ROOM_TO_RUN if is_out_of_memory(error) else f"it raised {describe_error(error)}"
 
 
 class Inexact(Enum):

@@ -10,6 +10,7 @@ from tb_debugger_plugin.probes.replay.checking.detection import Detection
 from tb_debugger_plugin.probes.replay.framework import Tensors
 from tb_debugger_plugin.probes.replay.graphs import Graphs
 from tb_debugger_plugin.probes.replay.inspector import ReplayInspector
+from tb_debugger_plugin.probes.replay.room import Room
 from tb_debugger_plugin.probes.replay.tracker import ByIdentity, Tracker
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
 from tb_debugger_plugin.probes.steps import SETUP, Numbering, StepCounter
@@ -29,10 +30,13 @@ class RunState:
         self.tensors = tensors
         self.alarm = reporter.alarm
         self.steps = StepCounter()
-        self.tracker = Tracker(tensors)
+        self.room = Room(tensors)
+        self.tracker = Tracker(tensors, self.room)
         self.graphs = Graphs(reporter, tensors)
         self.inspector = ReplayInspector(reporter, self.steps, tensors, self.graphs)
-        self.checks = Checks(tensors, self.tracker, self.alarm, reporter.end_step, self._report)
+        self.checks = Checks(
+            tensors, self.tracker, self.room, self.alarm, reporter.end_step, self._report
+        )
         self._stage = Stage.BETWEEN_STEPS
         self._numbering = Numbering()
         self._may_train = may_train

@@ -1,15 +1,25 @@
 """Follows tensors from the call that made them to the calls that read them, by identity."""
 
 import functools
+import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Write
 from tb_debugger_plugin.probes.replay.framework import Tensors, Tracked
+from tb_debugger_plugin.probes.replay.room import Room
 
 T = TypeVar("T")
 _PLAIN = (float, int, complex)
+
+
+def _references(tracked: Tracked) -> int:
+    return sys.getrefcount(tracked.tensor)
+
+
+# What the count itself adds depends on the version of Python.
+_ONE_REFERENCE = _references(Tracked(object()))
 
 
 class ByIdentity(Generic[T]):
@@ -43,9 +53,10 @@ class ByIdentity(Generic[T]):
 class Tracker:
     """All who keep one tensor share one `Tracked`, so that provenance found later reaches them."""
 
-    def __init__(self, tensors: Tensors) -> None:
+    def __init__(self, tensors: Tensors, room: Room) -> None:
         self.provenance = ByIdentity[Write]()
         self._tensors = tensors
+        self._room = room
         # A plain dict, since every call looks up all its arguments.
         self._kept: dict[int, weakref.ref[Tracked]] = {}
 
@@ -53,7 +64,8 @@ class Tracker:
         if isinstance(tensor, _PLAIN):
             return Tracked(tensor, is_literal=True)
         if self._tensors.is_mutable(tensor):
-            return Tracked(self._tensors.copies([tensor])[0])
+            has_room = self._room.take_from_host(self._tensors.size(tensor))
+            return Tracked(self._tensors.copies([tensor])[0] if has_room else Tracked.LOST)
         tracked = self._find(tensor)
         if tracked is None:
             tracked = Tracked(self._tensors.current(tensor))
@@ -62,14 +74,22 @@ class Tracker:
             self._enter(tensor, tracked)
         return tracked
 
-    def rescue(self, doomed: Iterable[Any]) -> None:
-        """These are about to be deleted or overwritten. Whoever keeps one gets a copy."""
-        keys = self._kept.keys() & map(id, doomed)
-        kept = [each for key in keys if (found := self._kept.pop(key, None)) and (each := found())]
-        if kept:
-            copies = self._tensors.copies([each.tensor for each in kept])
-            for tracked, copy in zip(kept, copies, strict=True):
-                tracked.tensor = copy
+    def kept_among(self, tensors: Iterable[Any]) -> list[Tracked]:
+        keys = self._kept.keys() & map(id, tensors)
+        return [each for key in keys if (found := self._kept.get(key)) and (each := found())]
+
+    def replace(self, tracked: Tracked, copy: Any) -> None:
+        """Whoever keeps it gets the copy, and it no longer stands for the program's tensor."""
+        original = tracked.tensor if tracked.variable is None else tracked.variable
+        if self._find(original) is tracked:
+            del self._kept[id(original)]
+        tracked.tensor = copy
+
+    def is_ours_alone(self, tracked: Tracked) -> bool:
+        """Whether its memory would be free if we did not keep it."""
+        if tracked.variable is not None:
+            return self._find(tracked.variable) is not tracked
+        return _references(tracked) <= _ONE_REFERENCE
 
     def move(self, argument: Any, result: Any) -> None:
         """A call has given an argument back as it came, and may have deleted the argument."""

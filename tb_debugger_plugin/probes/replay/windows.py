@@ -14,7 +14,14 @@ from tb_debugger_plugin.diagnosis import heuristics
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Write
 from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
 from tb_debugger_plugin.messages.graph import StepKey
-from tb_debugger_plugin.probes.replay.framework import Inexact, Place, Port, Routine, Tracked
+from tb_debugger_plugin.probes.replay.framework import (
+    Footprint,
+    Inexact,
+    Place,
+    Port,
+    Routine,
+    Tracked,
+)
 from tb_debugger_plugin.probes.support.pacing import TimeShare
 
 # Of the program's time, for checkpoints.
@@ -23,6 +30,8 @@ _SHARE = 0.01
 _MAX_SECONDS = 1.0
 _MAX_CALLS = 256
 _MAX_BATCH_BYTES = 256 << 20
+# A rough figure for copies from a device to the host, in bytes a second.
+TRANSFER_SPEED = 3e9
 
 FROM_GRADIENTS = (Role.GRADIENT, Role.UPDATE)
 
@@ -57,6 +66,9 @@ class RoutineInfo:
         self.is_new = True
         self.has_graph = False
         self.checkpoint_seconds: float | None = None
+        # Of the first call's arguments and, if it trains, of its checked results.
+        self.takes: Footprint = {}
+        self.gives: Footprint = {}
         self._results, self._trains = routine.results, routine.trains
 
     def feeds(self, index: int, reader: "RoutineInfo", slot: int) -> None:
@@ -108,6 +120,13 @@ class Call:
         """Earlier calls of its function that gave it their state. Several models may share one."""
         makers = {each.call for each in self.arguments if type(each) is ResultRef}
         return {each for each in makers if each.routine.key == self.routine.key}
+
+    def drop_state(self) -> None:
+        """It has been run again, so its results take the place of the state that it was given."""
+        for slot, port in enumerate(self.info.arguments):
+            if port.role in STATE_ROLES and isinstance(kept := self.arguments[slot], Tracked):
+                self.arguments[slot] = gone = Tracked(Tracked.LOST)
+                gone.kinds = kept.kinds
 
     def state(self, tensors: Sequence[Any]) -> Iterator[tuple[Port, Any]]:
         return ((port, tensors[index]) for index, port in self.info.state.items())
@@ -174,13 +193,20 @@ class Window:
             for tensor in tensors:
                 slots.pop(id(tensor), None)
 
-    def is_due(self, checkpoint_seconds: float) -> bool:
+    def is_due(self, checkpoint_seconds: float, moved_bytes: int) -> bool:
+        """State that goes to the host is dear to copy, so it may have as many bytes of batches."""
         age = time.monotonic() - self._opened
-        checkpoint_seconds *= len(self.latest)
-        if len(self.calls) >= _MAX_CALLS or self.batch_bytes > _MAX_BATCH_BYTES:
+        checkpoint_seconds = checkpoint_seconds * len(self.latest) + moved_bytes / TRANSFER_SPEED
+        max_bytes = max(_MAX_BATCH_BYTES, moved_bytes - self.batch_bytes)
+        if len(self.calls) >= _MAX_CALLS or self.batch_bytes > max_bytes:
             return True
         # The second bound gives way to a checkpoint so dear that it would be felt.
         return age > min(checkpoint_seconds / _SHARE, max(_MAX_SECONDS, checkpoint_seconds * 30))
+
+    @property
+    def size(self) -> int:
+        """In bytes, about what it keeps alive."""
+        return self.batch_bytes + sum(self.calls[-1].info.gives.values())
 
     def close(self) -> list[tuple[Call, Sequence[Any]]]:
         latest = list(self.latest.items())

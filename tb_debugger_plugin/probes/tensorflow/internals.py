@@ -1,5 +1,6 @@
 """The probe's uses of TensorFlow's semi-private API, but for those in `profiler.py`."""
 
+import functools
 import re
 import threading
 import weakref
@@ -8,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.client import device_lib
 from tensorflow.python.distribute import (
     collective_all_reduce_strategy,
     cross_device_ops,
@@ -117,6 +119,16 @@ def constant(array: Any, dtype: Any = None) -> Any:
 def view(tensor: Any) -> Any:
     """As a NumPy array or number. On a CPU it shares the tensor's memory."""
     return tensor._numpy()
+
+
+@functools.cache
+def memory_limits() -> dict[str, int]:
+    """By a name such as `GPU:0`. `get_memory_info` has no limit.
+
+    Listing makes the devices anew, but under the program's settings they share its allocators.
+    """
+    devices = device_lib.list_local_devices(context.context().config)
+    return {each.name.rpartition("device:")[2]: each.memory_limit for each in devices}
 
 
 def dtype_number(tensor: Any) -> int:

@@ -1,14 +1,25 @@
 """How the engine looks at eager tensors. A variable's handle stands for its value of the moment."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import kinds_of
-from tb_debugger_plugin.probes.replay.framework import Described, Measure, Tensors, Tracked
+from tb_debugger_plugin.probes.replay.framework import (
+    HOST,
+    NO_ROOM_TO_KEEP,
+    Described,
+    Footprint,
+    Measure,
+    NotReplayableError,
+    Tensors,
+    Tracked,
+    Usage,
+)
 from tb_debugger_plugin.probes.tensorflow import internals
 from tb_debugger_plugin.probes.tensorflow.internals import EagerTensor, run_op
 from tb_debugger_plugin.tensors.decode import Array
@@ -35,6 +46,12 @@ class Drawn:
         self.tensors: Sequence[Any] | None = None
         # By the place of each iterator that was captured.
         self.batches: dict[int, list[list[Any]]] = {}
+
+    def changed(self, change: Callable[[Any], Any]) -> "Drawn":
+        """With other `tensors`. The batches are on the host, where iterators make them."""
+        drawn = Drawn(self.size)
+        drawn.tensors, drawn.batches = self.tensors and [*map(change, self.tensors)], self.batches
+        return drawn
 
 
 class _Numbers:
@@ -65,15 +82,29 @@ def holds_floats(tensor: Any) -> bool:
 
 
 def value_of(tensor: Any) -> Any:
-    """Reading a variable copies nothing: it is the next write to it that copies."""
+    """Reading a variable copies nothing: it is the next write to it that copies.
+
+    One that has been gathered from is the exception, and the device may have no room for that copy.
+    """
     if not is_variable(tensor):
         return tensor
     dtype = internals.variable_dtype(tensor)
     try:
         return run_op("ReadVariableOp", [tensor], ("dtype", dtype), 1)[0]
+    except tf.errors.ResourceExhaustedError:
+        return Tracked.LOST
     except tf.errors.OpError:
         # It has no value yet.
         return internals.constant([], tf.as_dtype(dtype))
+
+
+def as_given(tensor: Any) -> Any:
+    """A kept argument as ops take it. They copy what is on the host to their device themselves."""
+    if isinstance(tensor, Drawn):
+        return tensor.changed(as_given)
+    if (value := value_of(tensor)) is Tracked.LOST:
+        raise NotReplayableError(NO_ROOM_TO_KEEP)
+    return internals.constant(value) if isinstance(value, np.ndarray) else value
 
 
 def new_variable(value: Any) -> Any:
@@ -142,6 +173,32 @@ class TensorFlowTensors(Tensors):
     def copies(self, tensors: Sequence[Any]) -> list[Any]:
         return [np.array(t) if isinstance(t, np.ndarray) else value_of(t) for t in tensors]
 
+    def footprint(self, tensor: Any) -> Footprint:
+        if isinstance(tensor, Drawn):
+            parts = sum((Counter(self.footprint(each)) for each in tensor.tensors or ()), Counter())
+            return parts + Counter({HOST: tensor.size - parts.total()})
+        tensor = value_of(tensor)
+        if type(tensor) is not EagerTensor:
+            return {HOST: tensor.nbytes} if isinstance(tensor, np.ndarray) else {}
+        return {_memory_of(tensor): self.size(tensor)} if self.is_tensor(tensor) else {}
+
+    def usage(self, device: Any) -> Usage | None:
+        try:
+            memory = tf.config.experimental.get_memory_info(device)
+            return Usage(internals.memory_limits()[device], memory["current"], memory["peak"])
+        except (KeyError, RuntimeError, ValueError, tf.errors.OpError):
+            # It keeps no count, or is another machine's.
+            return None
+
+    def to_host(self, tensor: Any) -> Any:
+        """As a NumPy array: a tensor would hold on to the copy that a device makes to read it."""
+        if isinstance(tensor, Drawn):
+            return tensor.changed(self.to_host)
+        is_plain = self.is_tensor(tensor) and tensor.dtype.is_numeric
+        if not is_plain or tensor.dtype.is_quantized or _memory_of(tensor) == HOST:
+            return tensor
+        return np.asarray(internals.view(tensor))
+
     def current(self, tensor: Any) -> Any:
         return value_of(tensor)
 
@@ -153,6 +210,11 @@ class TensorFlowTensors(Tensors):
         )
 
 
+def _memory_of(tensor: Any) -> str:
+    device = str(tensor.backing_device).rpartition("device:")[2]
+    return HOST if device.startswith("CPU") else device
+
+
 def _mean(tensor: Any) -> float:
     array = np.asarray(internals.view(tensor) if type(tensor) is EagerTensor else tensor).real
     if array.size <= 1:
@@ -162,7 +224,17 @@ def _mean(tensor: Any) -> float:
 
 
 def _square(tensor: Any) -> float:
-    """The sum of squares, on the tensor's device."""
+    """The sum of squares, on the tensor's device if that has room for a wider copy."""
+    try:
+        return _square_on_device(tensor)
+    except tf.errors.ResourceExhaustedError:
+        numbers = np.abs(internals.view(tensor)).ravel()
+        parts = (numbers[i : i + _SMALL].astype(np.float64) for i in range(0, numbers.size, _SMALL))
+        with np.errstate(all="ignore"):
+            return float(sum(np.dot(each, each) for each in parts))
+
+
+def _square_on_device(tensor: Any) -> float:
     dtype = internals.dtype_number(tensor)
     if dtype in _COMPLEX:
         [tensor] = run_op("ComplexAbs", [tensor], ("T", dtype, "Tout", _COMPLEX[dtype]), 1)

@@ -24,6 +24,7 @@ from tb_debugger_plugin.probes.replay.framework import (
     Place,
     Routine,
     Tracked,
+    holding,
 )
 
 # A function of JAX's own may train if it is one of these, run eagerly on the program's function.
@@ -104,7 +105,9 @@ class JaxRoutine(Routine):
         if self.is_shared or any(map(shards.is_global, arguments)):
             raise NotReplayableError(NEEDS_OTHERS)
         given = [on_device(each) for each in arguments]
-        doomed = [i for i in self.donated if isinstance(given[i], jax.Array)]
+        # What has just come back from the host is a copy already.
+        shared = (i for i in self.donated if given[i] is arguments[i])
+        doomed = [i for i in shared if isinstance(given[i], jax.Array)]
         copies = jax.device_put([given[i] for i in doomed], may_alias=False)
         for i, copy in zip(doomed, copies, strict=True):
             given[i] = copy
@@ -123,12 +126,10 @@ class JaxRoutine(Routine):
             return self.single_rank.replay(
                 arguments, observer, lambda b: self._lay_out(unnamed, place, b)
             )
-        for each in arguments:
-            each.tensor = on_device(each.tensor)
         layout = self._layout if place is None else None
         layout = layout or self._lay_out([None] * len(arguments), place)
         mesh = self._params["ctx_mesh"]
-        with internals.in_mesh(mesh):
+        with holding(arguments, on_device), internals.in_mesh(mesh):
             return Interpreter(layout.sites, observer).run(self._body, arguments)
 
     def _lay_out(

@@ -22,12 +22,14 @@ from tb_debugger_plugin.probes.jax.replay.interpreter import Interpreter
 from tb_debugger_plugin.probes.jax.replay.unsharded import unsharded, whole
 from tb_debugger_plugin.probes.jax.tensors import is_float_dtype
 from tb_debugger_plugin.probes.replay.framework import (
+    HOST,
     NEEDS_OTHERS,
     NotReplayableError,
     Observer,
     Port,
     Tracked,
 )
+from tb_debugger_plugin.probes.replay.room import Room
 
 # For all values of the whole job's call. The host must have room for them beside the program's.
 MAX_BYTES = 2 << 30
@@ -48,9 +50,11 @@ class SingleRankReplay:
     def fits(self) -> bool:
         return _bytes(self._closed.jaxpr) <= MAX_BYTES
 
-    def remember(self, arguments: Sequence[Any], budget: MemoryBudget) -> None:
-        if self._first is None and self.fits and budget.has_room(self._argument_bytes):
-            budget.charge(self, self._argument_bytes)
+    def remember(self, arguments: Sequence[Any], budget: MemoryBudget, room: Room) -> None:
+        size = self._argument_bytes
+        is_wanted = self._first is None and self.fits and budget.has_room(size)
+        if is_wanted and room.can_keep({HOST: size}, is_first=True):
+            budget.charge(self, size)
             with _alone() as device:
                 own = (each.copy() if isinstance(each, np.ndarray) else each for each in arguments)
                 self._first = [whole(each, device) for each in own]

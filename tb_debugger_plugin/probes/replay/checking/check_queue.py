@@ -20,22 +20,22 @@ class _Check(NamedTuple):
 class CheckQueue:
     def __init__(self) -> None:
         self._checks: deque[_Check] = deque()
-        self._size = 0
+        self.size = 0
 
     def add(self, run: Callable[[], None], *measures: Measure | None, size: int = 0) -> None:
         self._checks.append(_Check(run, measures, size))
-        self._size += size
+        self.size += size
 
     def drain(self, wait: bool = False) -> None:
         checks = self._checks
         while checks:
-            is_full = len(checks) > _MAX_CHECKS or (self._size > _MAX_BYTES and len(checks) > 2)
+            is_full = len(checks) > _MAX_CHECKS or (self.size > _MAX_BYTES and len(checks) > 2)
             if not (wait or is_full or all(m is None or m.is_ready() for m in checks[0].measures)):
                 return
             check = checks.popleft()
-            self._size -= check.size
+            self.size -= check.size
             check.run()
 
     def clear(self) -> None:
         self._checks.clear()
-        self._size = 0
+        self.size = 0

@@ -19,6 +19,7 @@ from tb_debugger_plugin.probes.replay.checking.pending_harm import PendingHarm
 from tb_debugger_plugin.probes.replay.checking.recorder import trail_of
 from tb_debugger_plugin.probes.replay.checking.replayer import Replayer
 from tb_debugger_plugin.probes.replay.framework import Measure, Port, Tensors, Tracked
+from tb_debugger_plugin.probes.replay.room import Room
 from tb_debugger_plugin.probes.replay.tracker import Tracker
 from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, Window
 from tb_debugger_plugin.probes.support.process import note_skipped_update, warn
@@ -32,12 +33,13 @@ class Checks:
         self,
         tensors: Tensors,
         tracker: Tracker,
+        room: Room,
         alarm: Alarm,
         end_step: Callable[[StepEnd], None],
         report: Callable[[Detection], None],
     ) -> None:
         self._alarm = alarm
-        self.replayer = Replayer(tensors, tracker)
+        self.replayer = Replayer(tensors, tracker, room)
         self.pending = PendingHarm(tensors)
         self._tensors = tensors
         self._tracker = tracker
@@ -61,7 +63,7 @@ class Checks:
 
     def report(self, detection: Detection) -> None:
         if self._alarm.is_armed:
-            detection = self.pending.behind(detection)
+            detection = self.replayer.with_failure(self.pending.behind(detection))
             self._alarm.trip(detection.step)
             self.pending.clear()
             self._tracker.provenance.clear()
@@ -93,11 +95,12 @@ class Checks:
         """`closing` are the results that end the window, if this call does."""
         squares = None if closing is None else self._squares(closing)
         check = functools.partial(self._check_step, window, call, losses, closing or (), squares)
-        self.queue.add(check, losses, squares)
+        self.queue.add(check, losses, squares, size=0 if closing is None else window.size)
 
     def add_end(self, window: Window, closing: Sequence[ResultRef]) -> None:
         squares = self._squares(closing)
-        self.queue.add(functools.partial(self._check_end, window, closing, squares), squares)
+        check = functools.partial(self._check_end, window, closing, squares)
+        self.queue.add(check, squares, size=window.size)
 
     def _squares(self, links: Sequence[ResultRef]) -> Measure:
         return self._tensors.squares([call.results[slot] for call, slot in links])

@@ -20,12 +20,17 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
 from tb_debugger_plugin.messages.graph import Op
 from tb_debugger_plugin.probes.replay.framework import (
+    HOST,
+    NO_ROOM_TO_RUN,
     NotReplayableError,
     Observer,
     Tensors,
     Tracked,
+    is_out_of_memory,
 )
+from tb_debugger_plugin.probes.replay.room import Room
 from tb_debugger_plugin.probes.support.frames import read_line
+from tb_debugger_plugin.tensors.decode import Array
 
 # The program waits for a replay, and nobody asked it to.
 MAX_SECONDS = 300
@@ -45,12 +50,13 @@ def trail_of(tracked: Tracked) -> Trail | None:
 
 
 class Recorder(Observer):
-    def __init__(self, tensors: Tensors) -> None:
+    def __init__(self, tensors: Tensors, room: Room) -> None:
         self.step = 0
         # The latest that nobody asked for.
         self.newest: Write | None = None
         self.has_met_bad_loss = False
         self._tensors = tensors
+        self._room = room
         self._budget = MemoryBudget()
         self._checks_loss = self._is_replay = False
         self._deadline = float("inf")
@@ -71,6 +77,11 @@ class Recorder(Observer):
         self._exchanges.clear()
 
     def op(self, site: Site, operands: Sequence[Tracked], outputs: Sequence[Any]) -> list[Tracked]:
+        if self._is_replay:
+            # The next op is likely to need as much again.
+            size = sum(self._tensors.footprint(each).get(HOST, 0) for each in outputs)
+            if not self._room.take_from_host(size):
+                raise NotReplayableError(NO_ROOM_TO_RUN)
         results = [Tracked(output) for output in outputs]
         moves = isinstance(site.index_map, Moved) or site.function == "cast"
         if moves and len(operands) == 1 and operands[0].is_literal:
@@ -203,9 +214,16 @@ class Recorder(Observer):
                 return tracked.write.snapshot
         tensors, tensor = self._tensors, tracked.tensor
         bare = Snapshot(*tensors.describe(tensor)[:2], self.kinds(tracked))
-        filled = self._budget.fill(
-            bare, copy, tensors.size(tensor), lambda: tensors.to_array(tensor)
-        )
+        size = tensors.size(tensor)
+        filled = self._budget.fill(bare, copy, size, lambda: self._read(tensor, size))
         if filled.array is not None:
             tracked.snapshot = filled
         return filled
+
+    def _read(self, tensor: Any, size: int) -> Array | None:
+        try:
+            return self._tensors.to_array(tensor) if self._room.take_from_host(size) else None
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            return None

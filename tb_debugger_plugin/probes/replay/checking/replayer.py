@@ -1,20 +1,33 @@
 """Replays the calls that gave non-finite results, to find where those began."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
 
 from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin, Write
 from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
 from tb_debugger_plugin.messages.graph import Op, Phase, StepKey
 from tb_debugger_plugin.probes.replay.checking.detection import Detection, HarmFound, step_of
 from tb_debugger_plugin.probes.replay.checking.recorder import HarmedLoss, Recorder, trail_of
-from tb_debugger_plugin.probes.replay.checking.unreproduced import harmed, unreproduced
-from tb_debugger_plugin.probes.replay.framework import Port, Tensors, Tracked, as_note
+from tb_debugger_plugin.probes.replay.checking.unreproduced import (
+    failure_note,
+    harmed,
+    unreproduced,
+)
+from tb_debugger_plugin.probes.replay.framework import (
+    NO_ROOM_TO_KEEP,
+    NotReplayableError,
+    Port,
+    Tensors,
+    Tracked,
+    as_note,
+)
+from tb_debugger_plugin.probes.replay.room import Room
 from tb_debugger_plugin.probes.replay.tracker import Tracker
 from tb_debugger_plugin.probes.replay.windows import Call, ResultRef, Window
-from tb_debugger_plugin.probes.support.error_boundary import tolerate, tolerating
+from tb_debugger_plugin.probes.support.error_boundary import tolerate
 from tb_debugger_plugin.probes.support.frames import read_line
 
 _COMPUTED = (Origin.COMPUTED, Origin.BATCH)
@@ -23,12 +36,21 @@ _COMPUTED = (Origin.COMPUTED, Origin.BATCH)
 class Replayer:
     """Where a method finds harm, it raises `HarmFound`."""
 
-    def __init__(self, tensors: Tensors, tracker: Tracker) -> None:
-        self.recorder = Recorder(tensors)
+    def __init__(self, tensors: Tensors, tracker: Tracker, room: Room) -> None:
+        self.recorder = Recorder(tensors, room)
         # By name, the non-finite kinds that state began with, or was given on purpose.
         self.initial: dict[str, int] = {}
         self._tensors = tensors
         self._tracker = tracker
+        self._room = room
+        # By the name of the op that stands for a call, why its latest replay failed.
+        self._failures: dict[str, str] = {}
+
+    def with_failure(self, detection: Detection) -> Detection:
+        """Harm may come to light long after the call that could not be replayed."""
+        culprit = detection.harm.trail.culprit
+        note = self._failures.get(culprit.op.name) if culprit.origin is Origin.UNSEEN else None
+        return detection._replace(notes=[note, *detection.notes]) if note else detection
 
     def unexpected(self, call: Call, index: int, kinds: int) -> int:
         port = call.info.state.get(index)
@@ -38,6 +60,17 @@ class Replayer:
     def look_into(self, window: Window, last: Call) -> None:
         """Run the window's calls again up to this one, and replay each that gives bad results."""
         try:
+            self._redo_up_to(window, last)
+            self._unexplained(window, last, None)
+        except HarmFound:
+            # The program goes on, and needs the room. The window is not looked into again.
+            window.rebuilt, window.position = {}, sys.maxsize
+            raise
+
+    def _redo_up_to(self, window: Window, last: Call) -> None:
+        try:
+            if last in window.calls[window.position :]:
+                self._room.check_replay(last.info.gives)
             while last in window.calls[window.position :]:
                 window.position += 1
                 self._redo(window, window.calls[window.position - 1])
@@ -45,11 +78,11 @@ class Replayer:
             # A replay may fail where the call did not, as for lack of memory.
             tolerate(error)
             self._unexplained(window, last, error)
+            self._mark_unseen_gradients(last, error)
         finally:
             for call in window.calls[: window.position]:
                 self._mark_unseen_outputs(call, is_received=False)
                 self._hand_over(call)
-        self._unexplained(window, last, None)
 
     def look_into_one(self, call: Call) -> None:
         """Find the provenance of the results of a call that does not train."""
@@ -58,9 +91,7 @@ class Replayer:
         is_new = not (call.routine.is_own and self._is_as_before(call, arguments))
         is_received = False
         if info.replays.take(urgent=is_new):
-            with tolerating():
-                self._replay(call, arguments, checks_loss=False)
-                is_received = call.rests_on_others
+            is_received = self._try_replay(call, arguments) and call.rests_on_others
             info.replays.done()
             info.writes = (call.writes or {}) if call.routine.is_own else {}
         else:
@@ -92,6 +123,18 @@ class Replayer:
                 if harm := harms.in_state(cut, last.kind, "", Role.OPTIMIZER):
                     raise HarmFound(Detection(harm, last.occurrence.step, call.key))
 
+    def _try_replay(self, call: Call, arguments: list[Tracked]) -> bool:
+        name = self._stand_in(call).name
+        self._failures.pop(name, None)
+        try:
+            _refuse_if_lost(arguments)
+            self._room.check_replay(self._room.footprint(t.tensor for t in call.results.values()))
+            self._replay(call, arguments, checks_loss=False)
+        except Exception as error:
+            tolerate(error)
+            self._failures[name] = failure_note(error)
+        return name not in self._failures
+
     def _is_as_before(self, call: Call, arguments: Sequence[Tracked]) -> bool:
         """Whether the results are bad in the same way as at the last replay, for no new reason."""
         writes = call.info.writes
@@ -111,19 +154,24 @@ class Replayer:
             window.rebuilt[each.call][each.slot] if isinstance(each, ResultRef) else each
             for each in call.arguments
         ]
+        _refuse_if_lost(arguments)
         is_known_bad = bool(call.bad_loss or call.bad_results or call.has_raised)
-        replayed = self._replay_step(call, arguments) if is_known_bad else None
+        writes = self._replay_step(call, arguments) if is_known_bad else None
         if call.has_raised or (call is window.calls[-1] and not window.latest):
             return
         # Later calls get what compiled code gives, since a replay rounds differently.
-        results = [Tracked(each) for each in call.routine.rerun([a.tensor for a in arguments])]
-        if replayed is None and self._has_unexpected(call, results):
-            replayed = self._replay_step(call, arguments)
-        for tracked, replayed_result in zip(results, replayed or (), strict=False):
-            tracked.write = replayed_result.write if self.recorder.kinds(tracked) else None
+        results = _rerun(call, arguments)
+        if writes is None and self._has_unexpected(call, results):
+            # The replay needs their room, and seldom returns.
+            del results
+            writes = self._replay_step(call, arguments)
+            results = _rerun(call, arguments)
+        for tracked, write in zip(results, writes or (), strict=False):
+            tracked.write = write if self.recorder.kinds(tracked) else None
         for earlier in call.takes_over_from():
             window.rebuilt.pop(earlier, None)
         window.rebuilt[call] = results
+        call.drop_state()
 
     def _has_unexpected(self, call: Call, results: list[Tracked]) -> bool:
         indices = call.info.checked
@@ -134,7 +182,8 @@ class Replayer:
             if total - total != 0
         )
 
-    def _replay_step(self, call: Call, arguments: list[Tracked]) -> Sequence[Tracked]:
+    def _replay_step(self, call: Call, arguments: list[Tracked]) -> list[Write | None]:
+        """Gives the provenance of its results, if it finds no harm."""
         ports = call.routine.results
         # The real call alone decides, where its results tell.
         is_shared = call.routine.is_shared
@@ -162,7 +211,7 @@ class Replayer:
             # It was scaled too far, which is no harm.
             call.bad_loss = 0
         self._tolerate(call)
-        return results
+        return [each.write for each in results]
 
     def _found(self, harm: Harm, call: Call) -> HarmFound:
         names = harmed(call) if call.routine.is_shared and not call.has_raised else ""
@@ -187,6 +236,14 @@ class Replayer:
         for index in call.bad_results if call.routine.is_shared else ():
             if index not in call.info.state and index not in (call.writes or ()):
                 self._mark_unseen(call, index, is_received)
+
+    def _mark_unseen_gradients(self, call: Call, failure: Exception) -> None:
+        """Or the call that applies them would take them for a bad batch."""
+        for index in () if call.routine.is_shared else call.info.gradients:
+            if index in call.bad_results and index not in (call.writes or ()):
+                self._failures[self._stand_in(call).name] = failure_note(failure)
+                self._mark_unseen(call, index, is_received=False)
+        self._hand_over(call)
 
     def _mark_unseen(self, call: Call, index: int, is_received: bool) -> None:
         self.recorder.step = call.step
@@ -226,3 +283,12 @@ class Replayer:
         for call in reversed(window.calls[: window.calls.index(last) + 1]):
             if detection := unreproduced(call, since, failure, self.recorder):
                 raise HarmFound(detection)
+
+
+def _refuse_if_lost(arguments: Sequence[Tracked]) -> None:
+    if any(each.is_lost for each in arguments):
+        raise NotReplayableError(NO_ROOM_TO_KEEP)
+
+
+def _rerun(call: Call, arguments: Sequence[Tracked]) -> list[Tracked]:
+    return [Tracked(each) for each in call.routine.rerun([a.tensor for a in arguments])]

@@ -40,7 +40,7 @@ def unreproduced(
     batch = [
         (given.name, recorder.own_part(each))
         for given, each in pairs
-        if given.role is Role.BATCH and isinstance(each, Tracked)
+        if given.role is Role.BATCH and isinstance(each, Tracked) and not each.is_lost
     ]
     operands = tuple(
         provenance.Operand(n, recorder.snapshot(each), i) for i, (n, each) in enumerate(batch)
@@ -56,7 +56,7 @@ def unreproduced(
         return None
     inexact = as_note(call.routine.inexact)
     if failure:
-        notes = [f"The step could not be replayed, because {why_not_replayed(failure)}."]
+        notes = [failure_note(failure)]
     elif call.rests_on_others:
         harm, notes = harms.as_received(harm), [_ELSEWHERE, inexact]
     else:
@@ -72,6 +72,10 @@ def unreproduced(
         names = first_few([name for name, _ in batch], _NAMED)
         notes.append(f"The batch is kept as this op's inputs: {names}.")
     return Detection(harm, call.step, call.key, notes)
+
+
+def failure_note(failure: Exception) -> str:
+    return f"The step could not be replayed, because {why_not_replayed(failure)}."
 
 
 def harmed(call: Call, spoiled: Sequence[int] | None = None) -> str:

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tb_debugger_plugin.messages.graph import Op, Stack, StepKey, TensorId
-from tb_debugger_plugin.probes.replay.framework import Inexact, Observer, Place, Routine, Tracked
+from tb_debugger_plugin.probes.replay.framework import (
+    Inexact,
+    Observer,
+    Place,
+    Routine,
+    Tracked,
+    holding,
+)
 from tb_debugger_plugin.probes.tensorflow import internals, job, tensors
 from tb_debugger_plugin.probes.tensorflow.graph import collectives
 from tb_debugger_plugin.probes.tensorflow.graph.notes import Note, notes_of
@@ -99,7 +106,8 @@ class TracedRoutine(Routine):
         function = self._function()
         if function is None or not self._is_repeatable:
             return super().rerun(arguments)
-        values, given = list(map(tensors.value_of, arguments)), list(arguments)
+        values = list(map(tensors.as_given, arguments))
+        given = list(values)
         for slot in self.ports.variables:
             given[slot] = tensors.new_variable(values[slot])
         outputs = function.call_flat(*given) or []
@@ -114,10 +122,19 @@ class TracedRoutine(Routine):
         place: Place | None,
         on_watched: Callable[[Any, str, Stack], None] | None = None,
     ) -> Sequence[Tracked]:
+        with holding(arguments, tensors.as_given):
+            return self._replay(arguments, observer, place, on_watched)
+
+    def _replay(
+        self,
+        arguments: Sequence[Tracked],
+        observer: Observer,
+        place: Place | None,
+        on_watched: Callable[[Any, str, Stack], None] | None,
+    ) -> Sequence[Tracked]:
         given = list(arguments[: len(self.plan.inputs)])
         variables = {}
         for slot in self.ports.variables:
-            given[slot].tensor = tensors.value_of(given[slot].tensor)
             given[slot].port = self.arguments[slot]
             given[slot] = variables[slot] = Variable(given[slot])
         drawn = arguments[-1].tensor if self.extras.draws else tensors.Drawn(0)
