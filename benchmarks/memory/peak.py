@@ -34,7 +34,7 @@ def peak(workload: str, is_debugged: bool, bad_step: int = -1) -> int:
         if is_debugged:
             # A probe that has failed, or has kept nothing, would pass for a lean one.
             [recording] = load(folder)
-            found = [(each.step, each.culprit.op.type != "compiled") for each in recording.findings]
+            found = [(each.step, each.culprit.op != "compiled") for each in recording.findings]
             assert len(recording.history) == STEPS, ran.stderr
             assert found == ([(bad_step, True)] if bad_step >= 0 else []), ran.stderr
         return int(ran.stdout)

@@ -36,6 +36,9 @@ def ran(tmp_path_factory):
         ("ensemble", "backward", "sqrt_grad/div", 57),
         ("update_on_host", "backward", "sqrt_grad/div", 1),
         ("full_accelerator", "forward", "integer_pow", 3),
+        ("dropped_state", "backward", "sqrt_grad/div", 3),
+        ("donated_state", "backward", "sqrt_grad/div", 3),
+        ("no_room_to_measure", "backward", "sqrt_grad/div", 3),
     ],
 )
 def test_the_finding(ran, scenario, phase, op, step):
@@ -70,6 +73,18 @@ def test_health_on_a_device_is_what_numpy_gives(ran):
     finite = np.array([-2, 0, 1, 5])
     counts = [5000, 5000, 0, 5000, 5000, 10_000]
     assert ran("full_accelerator")[1] == pytest.approx([*counts, -2, 5, 1, finite.var()], rel=1e-3)
+
+
+def test_state_leaves_a_nearly_full_device(ran):
+    assert ran("dropped_state")[1] == ["pinned_host"]
+    assert ran("donated_state")[1] == ["pinned_host"] * 2
+
+
+def test_with_no_room_on_the_host_either_the_finding_says_so(ran):
+    recording, places = ran("no_room")
+    [finding] = recording.findings
+    assert places == []
+    assert "not enough free memory to keep a copy" in finding.text
 
 
 def test_dispatch_stays_asynchronous(ran):

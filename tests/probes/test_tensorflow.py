@@ -379,3 +379,54 @@ def test_what_the_program_lets_go_of_is_freed_at_once(run):
         gc.disable()
         assert [each() for each in work()] == [None, None]
     """)
+
+
+NEARLY_FULL = """
+from unittest import mock
+from tb_debugger_plugin.probes.replay import host_memory
+from tb_debugger_plugin.probes.replay.framework import Usage
+from tb_debugger_plugin.probes.tensorflow import internals, tensors
+
+limit = internals.memory_limits()["CPU:0"]
+tensors._memory_of = lambda tensor: "CPU:0"
+tf.config.experimental.get_memory_info = lambda device: dict(current=0, peak=limit)
+host_memory.usage = lambda: Usage(1 << 30, 0, {host_peak})
+tensors.TensorFlowTensors.seconds_to_keep = lambda *_: 1000.0
+moved, to_host, run_op = [], tensors.TensorFlowTensors.to_host, tensors.run_op
+
+
+def spy(self, tensor):
+    moved.append(to_host(self, tensor))
+    return moved[-1]
+
+
+def without_room_to_measure(op, *args):
+    if op == "L2Loss":
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+    return run_op(op, *args)
+
+
+tensors.TensorFlowTensors.to_host, tensors.run_op = spy, without_room_to_measure
+weight = tf.Variable(tf.ones(5 << 20))
+noise = lambda: tf.random.uniform([], 1, 2) if {draws} else 1.0
+step = tf.function(lambda x: descend(lambda w: tf.reduce_mean(tf.sqrt(w * x * noise()))))
+for x in (1.0, 1.0, 1.0, 0.0, 1.0):
+    step(tf.constant(x))
+print(sum(type(each) is np.ndarray and each.size == 5 << 20 for each in moved))
+"""
+
+
+@pytest.mark.parametrize("draws", [False, True])
+def test_variables_are_kept_on_the_host_if_the_device_is_nearly_full(run, recording, draws):
+    ran = run(NEARLY_FULL.format(host_peak=0, draws=draws))
+    [finding] = recording().findings
+    assert int(ran.stdout) == 2, "once for each window"
+    assert (finding.step, finding.culprit.phase) == (3, "backward")
+    assert "Sqrt" in finding.culprit.op
+
+
+def test_with_no_room_on_the_host_either_the_finding_says_so(run, recording):
+    ran = run(NEARLY_FULL.format(host_peak=1 << 30, draws=False))
+    [finding] = recording().findings
+    assert int(ran.stdout) == 0
+    assert "not enough free memory to keep a copy" in finding.text

@@ -19,7 +19,10 @@ from jax.experimental import io_callback, jet
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tb_debugger_plugin import attach, watch
+from tb_debugger_plugin.probes.attachment import current
 from tb_debugger_plugin.probes.jax import tensors
+from tb_debugger_plugin.probes.replay import host_memory
+from tb_debugger_plugin.probes.replay.framework import Usage
 
 jax.config.update("jax_num_cpu_devices", 2)
 SCENARIOS = []
@@ -204,6 +207,55 @@ def full_accelerator():
         step(w, x)[0].block_until_ready()
         sample = jnp.tile(jnp.array([jnp.nan, -jnp.inf, -2, 0, 1, 5]), 5000)
         return astuple(tensors.JaxTensors().health(sample))
+
+
+def on_a_nearly_full_device(step, is_host_full=False):
+    """With 20 MB of weights, which step 3 spoils. Gives where our copies of them went."""
+    places, to_host, limit = [], tensors.JaxTensors.to_host, 1 << 30
+
+    def spy(self, tensor):
+        copy = to_host(self, tensor)
+        places.extend([copy.sharding.memory_kind] * (copy.nbytes > 1 << 20))
+        return copy
+
+    with (
+        mock.patch.object(tensors, "_is_on_cpu", return_value=False),
+        mock.patch.object(tensors.JaxTensors, "usage", return_value=Usage(limit, 0, limit)),
+        mock.patch.object(tensors.JaxTensors, "to_host", spy),
+        mock.patch.object(host_memory, "usage", return_value=Usage(limit, 0, limit * is_host_full)),
+        # No clock ends a window.
+        mock.patch.object(tensors.JaxTensors, "seconds_to_keep", return_value=1000.0),
+    ):
+        w = jnp.ones(5 << 20)
+        for x in (1.0, 1.0, 1.0, 0.0, 1.0):
+            w, _ = step(w, x)
+        current().probes["jax"].findings  # noqa: B018
+    return places
+
+
+@scenario
+def dropped_state():
+    return on_a_nearly_full_device(descent(lambda w, x: jnp.sqrt(w * x).mean()))  # dropped_state
+
+
+@scenario
+def donated_state():
+    step = descent(lambda w, x: jnp.sqrt(w * x).mean(), donate_argnums=0)  # donated_state
+    return on_a_nearly_full_device(step)
+
+
+@scenario
+def no_room():
+    step = descent(lambda w, x: jnp.sqrt(w * x).mean(), donate_argnums=0)
+    return on_a_nearly_full_device(step, is_host_full=True)
+
+
+@scenario
+def no_room_to_measure():
+    full = mock.Mock(side_effect=jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory"))
+    with mock.patch.multiple(tensors, _squares=full, _kinds=full, _health=full):
+        step = descent(lambda w, x: jnp.sqrt(w * x).mean())  # no_room_to_measure
+        on_a_nearly_full_device(step)
 
 
 @scenario

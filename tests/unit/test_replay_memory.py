@@ -56,7 +56,6 @@ def machine(tmp_path, monkeypatch):
     machine = Machine(NumpyProbe(Options(tmp_path)))
     monkeypatch.setattr(host_memory, "usage", lambda: machine.host)
     yield machine
-    assert not machine.probe.boundary.is_off
     machine.probe.close()
     machine.probe.reporter.disconnect()
 

@@ -70,6 +70,7 @@ class Replayer:
     def _redo_up_to(self, window: Window, last: Call) -> None:
         try:
             if last in window.calls[window.position :]:
+                _refuse_if_lost(window.calls[window.position].arguments)
                 self._room.check_replay(last.info.gives)
             while last in window.calls[window.position :]:
                 window.position += 1
@@ -285,8 +286,8 @@ class Replayer:
                 raise HarmFound(detection)
 
 
-def _refuse_if_lost(arguments: Sequence[Tracked]) -> None:
-    if any(each.is_lost for each in arguments):
+def _refuse_if_lost(arguments: Sequence[Tracked | ResultRef]) -> None:
+    if any(isinstance(each, Tracked) and each.is_lost for each in arguments):
         raise NotReplayableError(NO_ROOM_TO_KEEP)
 
 
