@@ -22,22 +22,24 @@ _RETURN_FREED = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 def peak(workload: str, is_debugged: bool, bad_step: int = -1) -> int:
     with tempfile.TemporaryDirectory() as folder:
         launcher = ["-m", "tb_debugger_plugin", "run", "--logdir", folder] if is_debugged else []
-        ran = subprocess.run(
+        with subprocess.Popen(
             [sys.executable, *launcher, WORKER, workload, str(bad_step)],
             cwd=folder,
             env={**os.environ, **_RETURN_FREED, "PYTHONPATH": str(ROOT)},
-            capture_output=True,
+            stderr=subprocess.PIPE,
             text=True,
-            check=False,
-        )
-        assert ran.stdout, f"the worker failed:\n{ran.stderr}"
+        ) as worker:
+            said = worker.stderr.read()
+            # Measured from outside, since the last check and its diagnosis come at the exit.
+            _, status, used = os.wait4(worker.pid, 0)
+        assert status == 0 or bad_step >= 0, f"the worker failed:\n{said}"
         if is_debugged:
             # A probe that has failed, or has kept nothing, would pass for a lean one.
             [recording] = load(folder)
             found = [(each.step, each.culprit.op != "compiled") for each in recording.findings]
-            assert len(recording.history) == STEPS, ran.stderr
-            assert found == ([(bad_step, True)] if bad_step >= 0 else []), ran.stderr
-        return int(ran.stdout)
+            assert len(recording.history) == STEPS, said
+            assert found == ([(bad_step, True)] if bad_step >= 0 else []), said
+        return used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def run() -> Iterator[Result]:

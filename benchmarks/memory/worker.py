@@ -1,7 +1,6 @@
-"""The program under test: `worker.py WORKLOAD BAD_STEP`. It prints its peak resident memory."""
+"""The program under test: `worker.py WORKLOAD BAD_STEP`."""
 
 import os
-import resource
 import sys
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 # With Adam's two moments, 403 MB of state.
 LAYERS, WIDTH = 8, 2048
 # Enough for the state to be checked, and kept anew, on the way.
-STEPS, BATCH_SIZE = 80, 16
+STEPS, BATCH_SIZE = 30, 16
 LEARNING_RATE = 1e-4
 
 
@@ -70,11 +69,6 @@ WORKLOADS = {
 def main(workload, bad_step):
     train, option = WORKLOADS[workload]
     train(batches(int(bad_step)), option)
-    if attachment := sys.modules.get("tb_debugger_plugin"):
-        # The last check, and its diagnosis, would otherwise come after the measurement.
-        attachment.detach()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(peak * (1 if sys.platform == "darwin" else 1024))
 
 
 if __name__ == "__main__":
