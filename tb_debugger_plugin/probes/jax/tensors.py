@@ -62,6 +62,12 @@ class JaxTensors(Tensors):
         is_whole = sum(each.size for each in pieces) == tensor.size
         return shards.filled_in(tensor) if is_whole else None
 
+    def view(self, tensor: Any) -> Array | None:
+        is_plain = self.is_tensor(tensor) and tensor.sharding.num_devices == 1
+        if is_plain and _is_float(tensor) and _is_on_cpu(tensor) and tensor.nbytes > _SMALL_BYTES:
+            return np.asarray(tensor)
+        return self.to_array(tensor)
+
     def own_part(self, tensor: Any) -> Any:
         is_split = shards.is_global(tensor) and bool(_pieces(tensor)) and not shards.is_key(tensor)
         return shards.joined(tensor) if is_split else tensor

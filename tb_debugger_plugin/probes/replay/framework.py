@@ -74,6 +74,10 @@ class Tensors(Protocol):
     def to_array(self, tensor: Any) -> Array | None:
         """A copy on the host. None for a dtype that NumPy lacks."""
 
+    def view(self, tensor: Any) -> Array | None:
+        """As `to_array`, but on a CPU it may share the tensor's memory."""
+        return self.to_array(tensor)
+
     def own_part(self, tensor: Any) -> Any:
         """What this rank holds, as one tensor. The tensor itself if no other rank has a part."""
         return tensor
@@ -154,6 +158,11 @@ class Tracked:
     def is_lost(self) -> bool:
         return self.tensor is self.LOST
 
+    def without_tensor(self) -> "Tracked":
+        bare = Tracked(self.LOST)
+        bare.kinds = self.kinds
+        return bare
+
 
 @contextlib.contextmanager
 def holding(kept: Sequence[Tracked], change: Callable[[Any], Any]) -> Iterator[None]:
@@ -186,6 +195,10 @@ class Observer:
 
     def loss(self, loss: Tracked) -> None:
         """This is about to be differentiated."""
+
+    def result(self, tracked: Tracked) -> Tracked:
+        """What to give back for a result of the routine that no later op reads."""
+        return tracked
 
     def kinds(self, tracked: Tracked) -> int:
         return 0

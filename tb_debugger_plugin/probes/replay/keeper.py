@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from tb_debugger_plugin.probes.replay.framework import HOST, Tracked, is_out_of_memory
+from tb_debugger_plugin.probes.replay.framework import HOST, Footprint, Tracked, is_out_of_memory
 from tb_debugger_plugin.probes.replay.room import SLACK, is_large
 from tb_debugger_plugin.probes.replay.run_state import RunState
 
@@ -70,7 +70,7 @@ class Keeper:
             fits = self._room.can_keep(needed, is_first)
         if fits and (not is_doomed or self._copy(kept)):
             return
-        on_host = {HOST: sum(needed.values())}
+        on_host: Footprint = {HOST: sum(needed.values())}
         if not (self._room.can_keep(on_host, is_first and HOST in needed) and self._move(kept)):
             self._give_up(kept)
 

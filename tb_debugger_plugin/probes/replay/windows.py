@@ -125,8 +125,7 @@ class Call:
         """It has been run again, so its results take the place of the state that it was given."""
         for slot, port in enumerate(self.info.arguments):
             if port.role in STATE_ROLES and isinstance(kept := self.arguments[slot], Tracked):
-                self.arguments[slot] = gone = Tracked(Tracked.LOST)
-                gone.kinds = kept.kinds
+                self.arguments[slot] = kept.without_tensor()
 
     def state(self, tensors: Sequence[Any]) -> Iterator[tuple[Port, Any]]:
         return ((port, tensors[index]) for index, port in self.info.state.items())

@@ -152,6 +152,10 @@ class TensorFlowTensors(Tensors):
             return None
         return np.array(internals.view(tensor), dtype=tensor.dtype.as_numpy_dtype)
 
+    def view(self, tensor: Any) -> Array | None:
+        value = value_of(tensor)
+        return np.asarray(internals.view(value)) if holds_floats(value) else self.to_array(value)
+
     def kinds(self, tensor: Any) -> int:
         if type(tensor) is not EagerTensor:
             return 0 if isinstance(tensor, Drawn) else kinds_of(np.asarray(tensor))

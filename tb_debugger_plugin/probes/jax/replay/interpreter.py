@@ -30,8 +30,10 @@ class Interpreter:
         self._sites = sites
         self._observer = observer
 
-    def run(self, body: Body, arguments: Sequence[Tracked]) -> list[Tracked]:
+    def run(self, body: Body, arguments: Sequence[Tracked], is_top: bool = False) -> list[Tracked]:
+        """If `is_top`, the results are the routine's, and the observer may have no use for them."""
         jaxpr = body.jaxpr
+        outputs = {each for each in jaxpr.outvars if not isinstance(each, internals.Literal)}
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, constant in zip(jaxpr.constvars, body.constants, strict=True):
             values[variable] = Tracked(constant, is_literal=not np.shape(constant))
@@ -45,7 +47,10 @@ class Interpreter:
             results = self._node(node, [read(each) for each in node.equation.invars])
             values.update(zip(node.equation.outvars, results, strict=True))
             for variable in last_read:
-                del values[variable]
+                if variable not in outputs:
+                    del values[variable]
+                elif is_top:
+                    values[variable] = self._observer.result(values[variable])
         return [read(each) for each in jaxpr.outvars]
 
     def _node(self, node: Node, operands: list[Tracked]) -> Sequence[Tracked]:
@@ -225,11 +230,12 @@ def _compiled(body: Body) -> Callable[..., Any]:
 
 
 def _last_reads(body: Body) -> list[list[Any]]:
-    """For each node, the variables that nothing after it reads. A replay frees them there."""
-    seen = {each for each in body.jaxpr.outvars if not isinstance(each, internals.Literal)}
+    """For each node, the variables that no later one reads. A replay frees them there."""
+    seen: set[Any] = set()
     last = []
     for node in reversed(body.nodes):
         read = {each for each in node.equation.invars if not isinstance(each, internals.Literal)}
+        read.update(node.equation.outvars)
         last.append(list(read - seen))
         seen |= read
     return last[::-1]

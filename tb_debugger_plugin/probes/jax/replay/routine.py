@@ -130,7 +130,7 @@ class JaxRoutine(Routine):
         layout = layout or self._lay_out([None] * len(arguments), place)
         mesh = self._params["ctx_mesh"]
         with holding(arguments, on_device), internals.in_mesh(mesh):
-            return Interpreter(layout.sites, observer).run(self._body, arguments)
+            return Interpreter(layout.sites, observer).run(self._body, arguments, is_top=True)
 
     def _lay_out(
         self,

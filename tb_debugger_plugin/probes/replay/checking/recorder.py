@@ -18,6 +18,7 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
     Write,
 )
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
+from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op
 from tb_debugger_plugin.probes.replay.framework import (
     HOST,
@@ -98,6 +99,10 @@ class Recorder(Observer):
         self.has_met_bad_loss |= bool(kinds)
         if kinds and self._checks_loss and (harm := harms.in_loss(trail_of(loss), kinds)):
             raise HarmedLoss(harm)
+
+    def result(self, tracked: Tracked) -> Tracked:
+        """Nobody will ask for the elements of a finite one, so its memory can go."""
+        return tracked if self.kinds(tracked) else tracked.without_tensor()
 
     def notes(self, harm: Harm) -> list[str]:
         """Where in its loops the culprit ran, if the latest replay ran it."""
@@ -215,14 +220,17 @@ class Recorder(Observer):
         tensors, tensor = self._tensors, tracked.tensor
         bare = Snapshot(*tensors.describe(tensor)[:2], self.kinds(tracked))
         size = tensors.size(tensor)
-        filled = self._budget.fill(bare, copy, size, lambda: self._read(tensor, size))
+        filled = self._budget.fill(bare, copy, size, lambda: self._read(tracked, size))
         if filled.array is not None:
             tracked.snapshot = filled
         return filled
 
-    def _read(self, tensor: Any, size: int) -> Array | None:
+    def _read(self, tracked: Tracked, size: int) -> Array | None:
+        # Nothing writes to a replay's tensors, but the program may refill a batch.
+        is_fixed = self._is_replay and not (tracked.port and tracked.port.role is Role.BATCH)
+        read = self._tensors.view if is_fixed else self._tensors.to_array
         try:
-            return self._tensors.to_array(tensor) if self._room.take_from_host(size) else None
+            return read(tracked.tensor) if self._room.take_from_host(size) else None
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
