@@ -1,5 +1,6 @@
 """How much of the host's memory this process has, and may yet take before Linux kills it."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,20 +27,32 @@ def usage(root: Path = Path("/")) -> Usage | None:
 
 
 def _left_in_cgroups(root: Path) -> Iterator[int]:
+    for folder, controller in _limited_cgroups(root):
+        _, limit_name, use_name, prefix = _CGROUPS[controller]
+        if limit := _limit(folder / limit_name):
+            # Cached files count as used, but Linux drops them before it kills.
+            stat, names = _read(folder / "memory.stat"), ("active_file", "inactive_file")
+            cached = sum(_field(stat, prefix + name) or 0 for name in names)
+            yield limit - int(_read(folder / use_name) or 0) + cached
+
+
+@functools.cache
+def _limited_cgroups(root: Path) -> list[tuple[Path, str]]:
     """A limit may be on any group above ours. A container sees its own group as the top."""
+    found = []
     for line in _read(root / "proc/self/cgroup").splitlines():
         controller, _, path = line.partition(":")[2].partition(":")
-        if controller not in _CGROUPS:
-            continue
-        mount, limit_name, use_name, prefix = _CGROUPS[controller]
-        own = Path(path.lstrip("/"))
-        for folder in (root / mount / each for each in (own, *own.parents)):
-            limit = _read(folder / limit_name).strip()
-            if limit.isdigit() and int(limit) < _UNLIMITED:
-                # Cached files count as used, but Linux drops them before it kills.
-                stat, names = _read(folder / "memory.stat"), ("active_file", "inactive_file")
-                cached = sum(_field(stat, prefix + name) or 0 for name in names)
-                yield int(limit) - int(_read(folder / use_name) or 0) + cached
+        if controller in _CGROUPS:
+            mount, limit_name = _CGROUPS[controller][:2]
+            own = Path(path.lstrip("/"))
+            folders = (root / mount / each for each in (own, *own.parents))
+            found += [(each, controller) for each in folders if _limit(each / limit_name)]
+    return found
+
+
+def _limit(path: Path) -> int | None:
+    text = _read(path).strip()
+    return int(text) if text.isdigit() and int(text) < _UNLIMITED else None
 
 
 def _read(path: Path) -> str:
