@@ -219,12 +219,11 @@ def on_a_nearly_full_device(step, is_host_full=False):
         return copy
 
     with (
-        mock.patch.object(tensors, "_is_on_cpu", return_value=False),
+        # No mocks for these, since a mock keeps its arguments alive. No clock ends a window.
+        mock.patch.multiple(tensors, _is_on_cpu=lambda _: False),
+        mock.patch.multiple(tensors.JaxTensors, to_host=spy, seconds_to_keep=lambda *_: 1000.0),
         mock.patch.object(tensors.JaxTensors, "usage", return_value=Usage(limit, 0, limit)),
-        mock.patch.object(tensors.JaxTensors, "to_host", spy),
         mock.patch.object(host_memory, "usage", return_value=Usage(limit, 0, limit * is_host_full)),
-        # No clock ends a window. A mock would keep its arguments alive.
-        mock.patch.object(tensors.JaxTensors, "seconds_to_keep", lambda *_: 1000.0),  # noqa: PT008
     ):
         w = jnp.ones(5 << 20)
         for x in (1.0, 1.0, 1.0, 0.0, 1.0):
