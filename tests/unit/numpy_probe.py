@@ -115,7 +115,7 @@ class NumpyProbe(ReplayProbe):
     def __init__(self, options):
         super().__init__(Reporter(options, "numpy", read_only=True), NumpyTensors())
 
-    def install(self, trace):
+    def install(self):
         """It patches nothing: a test calls `call`."""
 
     def may_train(self):

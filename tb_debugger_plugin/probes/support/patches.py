@@ -33,7 +33,12 @@ class Patches:
         held = vars(owner)[name]
         wrapper: Any = classmethod(functools.wraps(held.__func__)(wrap(held.__func__)))
         setattr(owner, name, wrapper)
-        self.on_removal(lambda: vars(owner)[name] is wrapper and setattr(owner, name, held))
+
+        def undo() -> None:
+            if vars(owner)[name] is wrapper:
+                setattr(owner, name, held)
+
+        self.on_removal(undo)
 
     def around(self, place: Place, hook: Callable[..., Any]) -> Any:
         """The hook is given the original, and then its arguments."""

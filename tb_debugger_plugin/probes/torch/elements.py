@@ -83,7 +83,8 @@ def wide_norm(tensor: Tensor) -> float:
     """The 2-norm of a tensor from `floats`, whose squares may be too large for its dtype."""
     numbers = real(tensor)
     largest = numbers.abs().max()
-    return float(largest) * float((numbers / largest).norm()) if largest.isfinite() else math.inf
+    size = float(largest)
+    return size * float((numbers / largest).norm()) if 0 < size < math.inf else size
 
 
 def kinds_between(low: float, high: float) -> int:

@@ -30,7 +30,7 @@ DYNAMO = "torch._dynamo"
 # Where Python calls each op that asserts on the device, as (owner, attribute).
 ASSERTING = (_C._nn, "binary_cross_entropy"), (torch, "multinomial"), (torch.Tensor, "multinomial")
 # What works on gradients that have been measured, and cannot spoil finite ones.
-ROUTINE = (
+ROUTINE: tuple[tuple[Any, str], ...] = (
     (torch.optim.Optimizer, "zero_grad"),
     (torch.nn.utils.clip_grad, "_get_total_norm"),
     (torch.nn.utils.clip_grad, "_clip_grads_with_norm_"),
@@ -43,7 +43,10 @@ _CHECKPOINT = checkpoint.__file__
 _DISTRIBUTED_TENSORS = ("DTensor", "AsyncCollectiveTensor")
 
 
-class DispatchMode(_python_dispatch.TorchDispatchMode):
+_Mode: Any = _python_dispatch.TorchDispatchMode
+
+
+class DispatchMode(_Mode):  # type: ignore[misc]
     # Without these two, a mode keeps `torch.compile` from compiling, and `torch.cond` raises.
     supports_higher_order_operators = True
 
@@ -93,11 +96,25 @@ def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def total_version(tensors: list[Any]) -> int:
+    try:
+        return sum([each._version for each in tensors])
+    except RuntimeError:
+        return sum(map(version, tensors))
+
+
+def by_device_and_dtype(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
+    if not tensors:
+        return []
+    groups = _C._group_tensors_by_device_and_dtype([tensors], False)
+    return [lists[0] for lists, _ in groups.values()]
+
+
 def keeping_version(tensor: torch.Tensor) -> Any:
     """A context after which graphs that saved the tensor accept it, however it was written."""
     if tensor.is_inference():
         return contextlib.nullcontext()
-    return torch.autograd._unsafe_preserve_version_counter(tensor)
+    return torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor)
 
 
 def as_subclass(kind: type, tensor: torch.Tensor) -> torch.Tensor:
@@ -208,26 +225,36 @@ def stored_values(tensor: torch.Tensor) -> torch.Tensor:
     return tensor._values() if tensor.layout is torch.sparse_coo else tensor.values()
 
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Our own ops, unseen by autograd, autocast, transforms, tracers and every mode."""
-    tracing = _C._get_tracing_state()
-    with (
-        _C.DisableTorchFunction(),
-        _C._DisableTorchDispatch(),
-        _C._DisableFuncTorch(),
-        _C._DisableAutocast(),
-        torch.no_grad(),
-        # By this a profile tells them from the program's.
-        _C._profiler._RecordFunctionFast(OWN_WORK),
-    ):
-        if tracing:
+class quietly:  # noqa: N801
+    """Our own ops, unseen by autograd, autocast, transforms, tracers and every mode.
+
+    It is entered several times in each step, and so is written out.
+    """
+
+    __slots__ = ("_guards", "_tracing", "_with_gradients")
+
+    def __enter__(self) -> None:
+        self._guards = (
+            _C.DisableTorchFunction(),
+            _C._DisableTorchDispatch(),
+            _C._DisableFuncTorch(),
+            _C._DisableAutocast(),
+            # By this a profile tells them from the program's.
+            _C._profiler._RecordFunctionFast(OWN_WORK),
+        )
+        for guard in self._guards:
+            guard.__enter__()
+        self._with_gradients, self._tracing = _C.is_grad_enabled(), _C._get_tracing_state()
+        _C._set_grad_enabled(False)
+        if self._tracing:
             _C._set_tracing_state(None)
-        try:
-            yield
-        finally:
-            if tracing:
-                _C._set_tracing_state(tracing)
+
+    def __exit__(self, *_: object) -> None:
+        if self._tracing:
+            _C._set_tracing_state(self._tracing)
+        _C._set_grad_enabled(self._with_gradients)
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
 
 
 def place_mode(mode: Any, on: bool) -> None:
@@ -235,6 +262,13 @@ def place_mode(mode: Any, on: bool) -> None:
 
     Entering and leaving it would break the order in which the program leaves its modes.
     """
+    count = _C._len_torch_dispatch_stack()
+    if on and not count:
+        _C._push_on_torch_dispatch_stack(mode)
+        return
+    if not on and count == 1 and _C._get_dispatch_stack_at(0) is mode:
+        _C._pop_torch_dispatch_stack(None)
+        return
     stack = _python_dispatch._get_current_dispatch_mode_stack()
     # PyTorch's own modes, such as that of fake tensors, are kept apart by a key.
     own = [each for each in stack if not hasattr(each, "_mode_key")]
@@ -318,7 +352,7 @@ def script_as(function: Callable[..., Any], operator: str) -> None:
     """Have TorchScript take a wrapper of ours for the operator that it wraps."""
     from torch.jit._builtins import _register_builtin
 
-    _register_builtin(function, f"aten::{operator}")  # type: ignore[no-untyped-call]
+    _register_builtin(function, f"aten::{operator}")
 
 
 def is_stored_elsewhere(output_graph: Any) -> bool:

@@ -10,6 +10,7 @@ from tb_debugger_plugin.probes.torch import elements, internals
 
 # From this many tensors on, one kernel for all is quicker than one for each.
 _MANY = 8
+_SMALL = 1 << 14
 
 
 class Summaries:
@@ -41,32 +42,36 @@ class Summaries:
             self._numbers += largest, largest
         return places
 
-    def add_norms(self, tensors: Sequence[Tensor]) -> slice:
-        """The 2-norm of each, in their order. They are from `elements.floats`."""
+    def add_norm(self, tensors: list[Tensor]) -> slice:
+        """Parts whose 2-norm is that of all these together. They are from `elements.floats`."""
         start = len(self._numbers)
-        groups: dict[tuple[torch.device, torch.dtype], list[int]] = {}
-        for i, tensor in enumerate(tensors):
-            groups.setdefault((tensor.device, tensor.dtype), []).append(i)
-        self._numbers += tensors
-        for (_, dtype), members in groups.items():
-            group = [tensors[i] for i in members]
-            if dtype.is_complex or dtype.itemsize == 1:
-                group = list(map(elements.real, group))
-            for i, norm in zip(members, internals.norms(group), strict=True):
-                self._numbers[start + i] = norm
+        for group in internals.by_device_and_dtype(tensors):
+            dtype = group[0].dtype
+            if group[0].is_cpu and dtype in (torch.float32, torch.float64):
+                self._numbers += _norms_on_host(group)
+            elif dtype.is_complex or dtype.itemsize == 1:
+                self._numbers += internals.norms(list(map(elements.real, group)))
+            else:
+                self._numbers += internals.norms(group)
         return slice(start, len(self._numbers))
 
     def read(self) -> list[float]:
         """It waits once for each device."""
         numbers, self._numbers = self._numbers, []
-        groups: dict[torch.device, dict[torch.dtype, list[int]]] = {}
-        for i, number in enumerate(numbers):
-            groups.setdefault(number.device, {}).setdefault(number.dtype, []).append(i)
-        values = [0.0] * len(numbers)
-        for by_dtype in groups.values():
-            stacks = [torch.stack([numbers[i] for i in each]) for each in by_dtype.values()]
-            fetched = (torch.cat(stacks) if len(stacks) > 1 else stacks[0]).tolist()
-            places = (i for each in by_dtype.values() for i in each)
-            for i, value in zip(places, fetched, strict=True):
-                values[i] = value
-        return values
+        groups = internals.by_device_and_dtype(numbers)
+        if len(groups) == 1:
+            return torch.stack(numbers).tolist()
+        values: dict[int, float] = {}
+        for device in {group[0].device for group in groups}:
+            own = [group for group in groups if group[0].device == device]
+            fetched = torch.cat([torch.stack(group) for group in own]).tolist()
+            values.update(zip((id(t) for group in own for t in group), fetched, strict=True))
+        return [values[id(each)] for each in numbers]
+
+
+def _norms_on_host(tensors: list[Tensor]) -> list[Tensor]:
+    """A dot product is several times quicker there than a norm, and one for all small tensors."""
+    small = [each for each in tensors if each.numel() <= _SMALL]
+    flat = [each.reshape(-1) for each in tensors if each.numel() > _SMALL]
+    squares = [each.dot(each) for each in flat + ([internals.flattened(small)] if small else [])]
+    return [(torch.stack(squares).sum() if len(squares) > 1 else squares[0]).sqrt()]

@@ -49,7 +49,7 @@ class SavedProbe(ReplayProbe):
         super().__init__(self._reporter, TensorFlowTensors())
         self._started: tuple[SavedRoutine, Call, Sequence[Any]] | None = None
 
-    def install(self, trace: bool) -> None:
+    def install(self) -> None:
         """It patches nothing, since its caller tells it of the run."""
 
     def may_train(self) -> bool:

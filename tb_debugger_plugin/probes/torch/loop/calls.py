@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -13,12 +13,10 @@ from tb_debugger_plugin.probes.torch.ops import op_names
 from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
 from tb_debugger_plugin.probes.torch.tape.arguments import results_in
-from tb_debugger_plugin.probes.torch.tape.entries import BackwardEntry, CallEntry
-from tb_debugger_plugin.probes.torch.tape.randomness import Modes
+from tb_debugger_plugin.probes.torch.tape.entries import CallEntry
+from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState, Modes
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.threads import Helpers
-
-C = TypeVar("C", bound=CallEntry)
 
 # It is called when the call is over, with its output, or with `RAISED`.
 Leave = Callable[[Any], None]
@@ -47,27 +45,29 @@ class Calls:
     def model(self, module: nn.Module, args: Any, kwargs: Any) -> Leave | None:
         if self.can_hide:
             ops = self._ops.get(id(module), ())
-            return self._hide(CallEntry, module, type(module).__name__, args, kwargs, ops)
+            return self._call(module, type(module).__name__, (args, kwargs), ops)
         if self._state.mode is Mode.TRACING and not (self._names.depth or self._state.in_backward):
             return self._trace_model(module, args, kwargs)
         return None
 
     def region(self, function: Any, args: Any) -> Leave | None:
-        return self._hide(CallEntry, function, function.name, args, {})
+        return self._call(function, function.name, (args, {}))
 
     def backward(self, run: Any, args: Sequence[Any], kwargs: Any) -> Leave | None:
-        roots, _, keeps_graph, _, inputs, *_ = args
+        roots, inputs = args[0], args[4]
         # An edge of the graph, in place of a tensor, would lead a replay into the real one.
         if not (self.can_hide and all(isinstance(each, Tensor) for each in (*roots, *inputs))):
             return None
-        leave = self._hide(BackwardEntry, run, "the backward pass", args, kwargs)
-        if self._tape.entries and isinstance(entry := self._tape.entries[-1], BackwardEntry):
-            entry.roots, entry.frees_graph = len(roots), not (keeps_graph or inputs)
-        return leave
+        entry = None
+        if self._parts.alarm.is_armed:
+            with internals.quietly():
+                self._parts.exchange.settle(roots)
+                entry = self._tape.begin_backward(run, args, kwargs, _marks())
+        return self._hide(entry, ())
 
     def custom_function(self, kind: Any, args: Any, kwargs: Any) -> Leave | None:
         if self.can_hide:
-            return self._hide(CallEntry, kind.apply, kind.__name__, args, kwargs)
+            return self._call(kind.apply, kind.__name__, (args, kwargs))
         parts, names = self._parts, self._names
         names.custom_functions += 1
 
@@ -86,24 +86,21 @@ class Calls:
 
         return leave
 
-    def _hide(
-        self,
-        kind: type[C],
-        function: Any,
-        label: str,
-        args: Any,
-        kwargs: Any,
-        ops: Sequence[op_names.Entry] = (),
+    def _call(
+        self, function: Any, label: str, given: Any, ops: Sequence[op_names.Entry] = ()
     ) -> Leave | None:
-        parts, tape, entry = self._parts, self._tape, None
-        if parts.alarm.is_armed:
-            if tape.is_full:
-                self._reader.read()
-            with internals.quietly():
-                parts.exchange.settle(elements.tensors_in((args, kwargs)))
-                entry = tape.begin_call(kind, function, label, (args, kwargs), _marks())
-            if entry is None:
-                return None
+        if not self._parts.alarm.is_armed:
+            return self._hide(None, ops)
+        if self._tape.is_full:
+            self._reader.read()
+        with internals.quietly():
+            self._parts.exchange.settle(elements.tensors_in(given))
+            entry = self._tape.begin_call(function, label, given, _marks())
+        return None if entry is None else self._hide(entry, ops)
+
+    def _hide(self, entry: CallEntry | None, ops: Sequence[op_names.Entry]) -> Leave:
+        parts, tape = self._parts, self._tape
+        if entry is not None:
             entry.modes = Modes.now()
         self._state.hide()
 
@@ -119,13 +116,15 @@ class Calls:
     def _trace_model(self, module: nn.Module, args: Any, kwargs: Any) -> Leave:
         log, start = self._names.log, len(self._names.log)
         given = self._tape.versions((args, kwargs))
-        helpers = Helpers(self._tracer)
+        helpers, random = Helpers(self._tracer), HostRandomState()
 
         def leave(_: Any) -> None:
             helpers.close()
             if not self._state.is_replaying:
                 self._ops[id(module)] = log[start:]
                 self._tape.note_written(module, given)
+                quiet = self._tape.without_host_random
+                (quiet.add if random.is_current() else quiet.discard)(id(module))
 
         return leave
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN
 from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import StepEnd
 from tb_debugger_plugin.probes.support.process import note_skipped_update
@@ -31,8 +32,10 @@ class StepStats:
         self._unscaled: dict[int, tuple[Any, Tensor]] = {}
         self._scaled: list[Any] = []
         self._scale = 1.0
-        # The memory of those that were not finite, each with whether it held NaN.
-        self._non_finite: set[tuple[int, bool]] = set()
+        # By id, the kinds in each parameter and buffer that was not finite.
+        self._kinds: dict[int, int] = {}
+        # The ids of the parameters, if all are plain.
+        self._plain: list[int] | None = None
         self._versions: dict[int, int] = {}
 
     @property
@@ -59,11 +62,16 @@ class StepStats:
 
     def measure(self, losses: Sequence[Any], summaries: Summaries) -> list[float]:
         """This is the step's one read. It gives all of the numbers, the earlier ones too."""
-        found = self._state.parameters()
-        gradients = elements.all_floats(each.grad for each in found if each.is_leaf)
-        parameters = elements.all_floats(found)
-        state = parameters + elements.all_floats(filter(self._may_change, self._state.buffers()))
-        of_gradients, of_state = summaries.add_norms(gradients), summaries.add_norms(state)
+        parameters, gradients = self._tensors()
+        buffers = elements.all_floats(filter(self._may_change, self._state.buffers()))
+        # Each that was not finite before is looked at alone, so that it hides no other.
+        spoiled = [each for each in parameters if id(each) in self._kinds] if self._kinds else []
+        apart = spoiled + [each for each in buffers if id(each) in self._kinds]
+        if apart:
+            parameters = [each for each in parameters if id(each) not in self._kinds]
+            buffers = [each for each in buffers if id(each) not in self._kinds]
+        parts = [summaries.add_norm(each) for each in (gradients, parameters, buffers)]
+        ranges = [summaries.add_range(each) or 0 for each in apart]
         places = [summaries.add_range(_first_number(each)) for each in (losses, self._scaled)]
         numbers = summaries.read()
 
@@ -71,14 +79,19 @@ class StepStats:
         self._scaled, self._scale = [], 1.0
         if self.loss and scaled and math.isfinite(scaled):
             self._scale = abs(scaled / self.loss)
-        self.gradient_norm = _total(numbers[of_gradients], gradients)
+        self.gradient_norm = _total(numbers[parts[0]], gradients)
         if self.gradient_norm:
             self.gradient_norm /= self._scale
-        norms = numbers[of_state]
-        self._note_state(norms, state)
-        # An infinity that a parameter holds on purpose is not measured again at every step.
-        is_known = self._non_finite and not self.state_has_changed
-        self.parameter_norm = _total(norms[: len(parameters)], [] if is_known else parameters)
+        self.parameter_norm = _total(numbers[parts[1]], parameters)
+        pairs = zip(apart, ranges, strict=True)
+        kinds = {id(t): elements.kinds_between(*numbers[at : at + 2]) for t, at in pairs}
+        if not math.isfinite((self.parameter_norm or 0) + sum(numbers[parts[2]])):
+            kinds |= {id(each): elements.bad_kinds(each) for each in parameters + buffers}
+        self.state_has_changed = any(new & ~self._kinds.get(key, 0) for key, new in kinds.items())
+        self._kinds = {key: each for key, each in kinds.items() if each}
+        if spoiled and any(kinds[id(each)] for each in spoiled):
+            has_nan = any(kinds[id(each)] & NAN for each in spoiled)
+            self.parameter_norm = math.nan if has_nan else math.inf
         return numbers
 
     def measure_gradients(self, gradients: Iterable[Any]) -> None:
@@ -102,29 +115,32 @@ class StepStats:
         )
         return before != self._versions[id(buffer)]
 
-    def _note_state(self, norms: list[float], tensors: list[Tensor]) -> None:
-        found = set()
-        for norm, tensor in () if math.isfinite(sum(norms)) else zip(norms, tensors, strict=True):
-            key = internals.memory_key(tensor), math.isnan(norm)
-            if not math.isfinite(norm) and (key in self._non_finite or elements.kinds_of(tensor)):
-                found.add(key)
-        self.state_has_changed, self._non_finite = not found <= self._non_finite, found
+    def _tensors(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The parameters and their gradients. Whether they are plain tensors is asked only once."""
+        found = self._state.parameters()
+        if self._plain != (ids := list(map(id, found))):
+            is_plain = all(each.is_leaf and elements.floats(each) is each for each in found)
+            self._plain = ids if is_plain else None
+        if self._plain is None:
+            gradients = (each.grad for each in found if each.is_leaf)
+            return elements.all_floats(found), elements.all_floats(gradients)
+        given = [gradient for each in found if (gradient := each.grad) is not None]
+        return found, elements.all_floats(given) if any(g.is_sparse for g in given) else given
 
 
 def total_norm(items: Iterable[Any]) -> float | None:
     """The 2-norm of these tensors together. None if none of them holds floats."""
     summaries, tensors = Summaries(), elements.all_floats(items)
-    summaries.add_norms(tensors)
+    summaries.add_norm(tensors)
     return _total(summaries.read(), tensors)
 
 
 def _total(norms: list[float], tensors: list[Tensor]) -> float | None:
     if math.isnan(sum(norms)):
         return math.nan
-    if math.inf in norms and tensors:
+    if math.inf in norms:
         # Squares overflow long before the numbers do, just as a divergence gets interesting.
-        pairs = zip(norms, tensors, strict=True)
-        norms = [elements.wide_norm(t) if norm == math.inf else norm for norm, t in pairs]
+        norms = [elements.wide_norm(each) for each in tensors if each.numel()]
     return math.hypot(*norms) if norms else None
 
 

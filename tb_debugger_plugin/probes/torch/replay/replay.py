@@ -139,7 +139,7 @@ class Replay:
             return self._repeat_call(entry, args, kwargs)
         assert isinstance(entry, OpEntry)
         logged = entry.log.entries[position] if is_logged else (None, ROOT)
-        names.scope = logged[1] if len(logged) == 2 else ROOT  # type: ignore[assignment]
+        names.scope = logged[1] if len(logged) == 2 else ROOT
         names.forced = entry.stack or None
         with entry.modes.in_force():
             out = entry.operator.call(*args, **kwargs)
@@ -151,7 +151,8 @@ class Replay:
             if function is None or (entry.state and not self._restore(entry, function)):
                 raise CannotReplay(Failure.CHANGED)
             self._escapes = Escapes(entry, self._leaves_after(entry))
-        entry.host_random.restore()
+        if entry.host_random:
+            entry.host_random.restore()
         if isinstance(entry, BackwardEntry):
             args = self._within_replay(args)
         with entry.modes.in_force():
@@ -186,7 +187,7 @@ class Replay:
         before = {
             ref for each in self._entries if each.serial <= call.serial for ref in each.inputs
         }
-        found = {}
+        found: dict[int, Tensor | None] = {}
         for each in self._entries:
             if each.serial > call.serial:
                 held = [ref.held for ref in each.inputs if ref not in before]

@@ -37,7 +37,7 @@ class Template:
         self._room = _MAX_ITEMS
 
     def of(self, item: Any, depth: int = _MAX_NESTING, is_inside: bool = False) -> Any:
-        kind = type(item)
+        kind: Any = type(item)
         if kind in _ATOMS:
             return item
         if issubclass(kind, Tensor):
@@ -84,7 +84,7 @@ def filled(template: Any, give: Callable[[Any], Any]) -> Any:
     elif items is None:
         made = object.__new__(kind)
     else:
-        made = type(items).__new__(kind)
+        made = (list if type(items) is list else dict).__new__(kind)
     if template.attributes:
         vars(made).update(filled(template.attributes, give))
     if type(items) is list:

@@ -66,7 +66,7 @@ class CallEntry(Entry):
     # It gives what to call. A module is held weakly.
     function: weakref.ref[Any] | Callable[[], Any] = field(init=False)
     state: ModuleState | None = None
-    host_random: HostRandomState = field(init=False)
+    host_random: HostRandomState | None = None
     # The sequence numbers of the autograd nodes that it made.
     nodes: range = range(0)
     # How many of its outputs it returned. None until it has, and if it raised.

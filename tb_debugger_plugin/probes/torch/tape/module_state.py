@@ -40,7 +40,7 @@ class ModuleState:
                 names, get = _learn(module)
                 self._attributes.append((names, get(table)))
             parameters += table["_parameters"].values()
-            for name, buffer in table["_buffers"].items():
+            for name, buffer in table["_buffers"].items() if table["_buffers"] else ():
                 if type(buffer) is Tensor and buffer.numel() <= SMALL_BUFFER:
                     self._buffers.append((place, name, buffer))
         parameters = [each for each in parameters if each is not None]
@@ -102,7 +102,7 @@ def _learn(module: nn.Module) -> _Layout:
 
 
 def _fingerprint(parameters: list[Tensor]) -> tuple[int, int]:
-    return sum(map(id, parameters)), sum(map(internals.version, parameters))
+    return sum(map(id, parameters)), internals.total_version(parameters)
 
 
 def _tensors_in(values: tuple[Any, ...]) -> Iterator[Tensor]:

@@ -41,6 +41,10 @@ class HostRandomState:
         np.random.set_state(self._numpy)  # noqa: NPY002
         random.setstate(self._python)
 
+    def is_current(self) -> bool:
+        now = HostRandomState()
+        return now._python == self._python and repr(now._numpy) == repr(self._numpy)
+
 
 class Modes(NamedTuple):
     with_gradients: bool

@@ -34,7 +34,7 @@ class Memory:
         self.written_at = self.lost_at = -1
         # The provenance of its non-finite values: as the tape found it, and as it is now.
         self.earlier: tuple[Write, ...] = ()
-        self.writes = self.earlier
+        self.writes: tuple[Write, ...] = ()
 
     def alive(self) -> torch.UntypedStorage | None:
         storage: torch.UntypedStorage | None = internals.revive(self.storage)

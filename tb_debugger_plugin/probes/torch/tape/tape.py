@@ -33,7 +33,6 @@ from tb_debugger_plugin.probes.torch.tape.references import Ref
 from tb_debugger_plugin.probes.torch.tape.tensors import Tensors
 
 E = TypeVar("E", bound=Entry)
-C = TypeVar("C", bound=CallEntry)
 
 # A tape that has this many entries, or keeps this much alive, is read before the step ends.
 _MAX_ENTRIES = 20_000
@@ -52,6 +51,8 @@ class Tape:
         self.tensors = tensors
         # Whether anything since the last read could have changed a gradient.
         self.has_changes = False
+        # The ids of models that, when last traced, drew nothing from Python or NumPy.
+        self.without_host_random: set[int] = set()
         self._steps, self._names = steps, names
         self._serial = self._carried = 0
         # By a function's id, which of its tensors it has been seen to write.
@@ -110,13 +111,13 @@ class Tape:
         self._end(entry, results, args if operator.arrives else given, measured)
 
     def begin_call(
-        self, kind: type[C], function: Any, label: str, given: Any, marks: Sequence[frames.Mark]
-    ) -> C | None:
+        self, function: Any, label: str, given: Any, marks: Sequence[frames.Mark]
+    ) -> CallEntry | None:
         """None for a module that could not be called again, so that its ops have to be noted."""
         state = ModuleState(function) if isinstance(function, nn.Module) else None
         if state and not state.can_run_again:
             return None
-        entry, room = self._entry(kind, marks), _MAX_INSIDE_BYTES
+        entry, room = self._entry(CallEntry, marks), _MAX_INSIDE_BYTES
 
         def refer(tensor: Tensor, is_inside: bool) -> Ref:
             nonlocal room
@@ -134,7 +135,23 @@ class Tape:
             if places := self._written.get(_key(function)):
                 self.tensors.save(entry, [tensors[i] for i in places if i < len(tensors)])
             entry.random = RandomState(_devices(tensors) | (state.devices if state else set()))
-            entry.host_random = HostRandomState()
+            if state and id(function) not in self.without_host_random:
+                entry.host_random = HostRandomState()
+        entry.nodes = range(internals.next_sequence_number(), 0)
+        self.entries.append(entry)
+        return entry
+
+    def begin_backward(self, run: Any, args: Any, kwargs: Any, marks: Any) -> BackwardEntry:
+        """As `begin_call`, which would spend time on much that a backward pass does not have."""
+        entry, (roots, seeds, keeps, creates, inputs, *rest) = (
+            self._entry(BackwardEntry, marks),
+            args,
+        )
+        roots, seeds, inputs = (tuple(self._refs(each, entry)) for each in (roots, seeds, inputs))
+        entry.arguments = (roots, seeds, keeps, creates, inputs, *rest), kwargs
+        entry.label, entry.scope, entry.given = "the backward pass", self._names.scope, []
+        entry.function, entry.roots = lambda: run, len(roots)
+        entry.frees_graph = not (keeps or inputs)
         entry.nodes = range(internals.next_sequence_number(), 0)
         self.entries.append(entry)
         return entry
@@ -172,9 +189,9 @@ class Tape:
 
     def versions(self, given: Any) -> list[tuple[Tensor, int]]:
         """Of a call's tensors, for `note_written`."""
-        found = []
-        Template(lambda tensor, is_inside: is_inside or found.append(tensor)).of(given)
-        return [(each, internals.version(each)) for each in found]
+        found: list[tuple[Tensor, bool]] = []
+        Template(lambda *met: found.append(met)).of(given)
+        return [(each, internals.version(each)) for each, is_inside in found if not is_inside]
 
     def note_written(self, function: Any, given: Sequence[tuple[Tensor, int]]) -> list[Tensor]:
         """Those of its tensors whose versions a call has changed. Its next call copies them."""

@@ -110,6 +110,9 @@ class OpTracer(internals.DispatchMode):
         if is_taped and self._tape.is_full:
             self.parts.read_tape()
         elsewhere = self._log(operator)
+        if is_taped and operator.bare == "ones_like" and not self._inspector.is_active:
+            # Each backward pass begins with one. It may as well be a leaf.
+            return None
         if is_taped:
             return self._tape.begin_op(operator, args, kwargs, self._marks()), elsewhere
         return self._checks.save(operator, args, kwargs), elsewhere
