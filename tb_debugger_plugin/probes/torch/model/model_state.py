@@ -61,6 +61,8 @@ class ModelState:
         self.foreign_optimizers: tuple[type, ...] = ()
         self._named: dict[int, tuple[Role, str, weakref.ref[Tensor]]] = {}
         self._modules: dict[int, weakref.ref[nn.Module]] = {}
+        # Those that had a buffer, or a place for one, when first seen.
+        self._with_buffers: dict[int, weakref.ref[nn.Module]] = {}
         self._roots = weakref.WeakValueDictionary[str, nn.Module]()
         self._leaves: list[Tensor] = []
         self._searches = 0
@@ -145,7 +147,7 @@ class ModelState:
 
     def buffers(self) -> list[Tensor]:
         """Without their names, which makes it quick."""
-        modules = (reference() for reference in list(self._modules.values()))
+        modules = (reference() for reference in list(self._with_buffers.values()))
         own = (internals.own_tensors(each)[1] for each in modules if each is not None)
         found = [each for table in own for each in table.values() if each is not None]
         return found + [held.tensor for held in self.named() if held.role is Role.BUFFER]
@@ -190,6 +192,8 @@ class ModelState:
                 ]
                 scope = self.scopes[key] = Scope(".".join(parts), "/".join(parts))
                 self._modules[key] = weakref.ref(module, lambda _, key=key: self._forget(key))  # type: ignore[misc]
+                if len(internals.own_tensors(module)[1]):
+                    self._with_buffers[key] = self._modules[key]
                 self._note_initial(scope, module)
                 if next(module.parameters(), None) is not None:
                     self.models.add(key)
@@ -203,6 +207,7 @@ class ModelState:
 
     def _forget(self, key: int) -> None:
         self._modules.pop(key, None)
+        self._with_buffers.pop(key, None)
         self.scopes.pop(key, None)
         self.models.discard(key)
 

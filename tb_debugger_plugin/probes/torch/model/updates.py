@@ -65,5 +65,5 @@ class Updates:
                 return Kind.DEFERRED
             if not (all(0 <= beta < 1 for beta in betas) and all(s < _HUGE for s in sizes)):
                 return Kind.TRACED
-        is_half = any(each.dtype is torch.float16 for each in parameters_of(optimizer))
+        is_half = torch.float16 in {each.dtype for each in parameters_of(optimizer)}
         return Kind.TRACED if is_half else Kind.FAST

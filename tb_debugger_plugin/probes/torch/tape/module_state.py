@@ -25,25 +25,26 @@ class ModuleState:
     """The plain attributes and small buffers of a module and all inside it. Make it `quietly`."""
 
     def __init__(self, root: nn.Module) -> None:
-        self._attributes = []
-        parameters: list[Any] = []
-        self._buffers: list[tuple[int, str, Tensor]] = []
         modules = internals.module_tree(root)
         # TorchScript keeps a module's tensors out of Python's reach.
         is_plain = not any(issubclass(each, ScriptModule) for each in set(map(type, modules)))
-        for place, module in enumerate(modules if is_plain else ()):
-            table = vars(module)
-            try:
-                names, get = _layouts[type(module), len(table)]
-                self._attributes.append((names, get(table)))
-            except KeyError:
-                names, get = _learn(module)
-                self._attributes.append((names, get(table)))
-            parameters += table["_parameters"].values()
-            for name, buffer in table["_buffers"].items() if table["_buffers"] else ():
-                if type(buffer) is Tensor and buffer.numel() <= SMALL_BUFFER:
-                    self._buffers.append((place, name, buffer))
-        parameters = [each for each in parameters if each is not None]
+        modules = modules if is_plain else []
+        tables = list(map(vars, modules))
+        try:
+            keys = zip(map(type, modules), map(len, tables), strict=True)
+            self._layouts = list(map(_layouts.__getitem__, keys))
+            self._values = [each[1](t) for each, t in zip(self._layouts, tables, strict=True)]
+        except KeyError:
+            self._layouts = list(map(_learn, modules))
+            self._values = [each[1](t) for each, t in zip(self._layouts, tables, strict=True)]
+        parameters = [p for t in tables for p in t["_parameters"].values() if p is not None]
+        self._buffers = [
+            (place, name, buffer)
+            for place, table in enumerate(tables)
+            if table["_buffers"]
+            for name, buffer in table["_buffers"].items()
+            if type(buffer) is Tensor and buffer.numel() <= SMALL_BUFFER
+        ]
         # `functional_call` lends a module other weights, and a lazy module has none yet.
         is_lent = {Tensor, nn.UninitializedParameter} & set(map(type, parameters))
         self.can_run_again = is_plain and not is_lent
@@ -55,17 +56,17 @@ class ModuleState:
         modules = internals.module_tree(root)
         found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
         parameters = [each for each in found if each is not None]
-        return len(modules) == len(self._attributes) and _fingerprint(parameters) == self._weights
+        return len(modules) == len(self._values) and _fingerprint(parameters) == self._weights
 
     def tensors(self) -> Iterator[Tensor]:
         """Those among the attributes, such as a hidden state."""
-        for _, values in self._attributes:
+        for values in self._values:
             yield from _tensors_in(values)
 
     def restore(self, root: nn.Module, replace: Callable[[Tensor], Tensor]) -> None:
         """Give the module these attributes and buffers, or what stands for each tensor."""
         modules = internals.module_tree(root)
-        for module, (names, values) in zip(modules, self._attributes, strict=True):
+        for module, (names, _), values in zip(modules, self._layouts, self._values, strict=True):
             vars(module).update(zip(names, _replaced(values, replace), strict=True))
         for place, name, buffer in self._buffers:
             internals.own_tensors(modules[place])[1][name] = replace(buffer)
