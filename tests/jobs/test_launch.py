@@ -46,7 +46,8 @@ def test_exit_on_a_finding_fails_the_job_with_the_finding_on_disk(tmp_path):
         job.finish(status=1)
         assert re.search(r"rank +: 1 .*\n +exitcode +: 3", job.stderr)
     rules = [(each.rank, finding.rule) for each in load(tmp_path) for finding in each.findings]
-    assert rules == [(1, "non-finite")]
+    # The other rank is stopped, perhaps before it has looked at what it received.
+    assert rules in ([(1, "non-finite")], [(0, "received"), (1, "non-finite")])
 
 
 def test_the_ranks_share_one_tensorboard_that_ends_with_them(tmp_path):

@@ -102,7 +102,7 @@ def test_steps_are_traced_only_while_someone_looks_at_their_ops(hosted, tmp_path
     hosted.command("continue")
     program.finish()
     # The step before a pause is traced too, so that its values can be looked at.
-    assert re.findall(r"traced (\d+)", program.stderr) == list("01256")
+    assert re.findall(r"traced (\d+)", program.stdout) == list("01256")
 
 
 def test_memory_that_is_not_written_yet_meets_no_condition(hosted, tmp_path):

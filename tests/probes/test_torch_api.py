@@ -266,3 +266,31 @@ def test_torchscript_takes_what_the_probe_has_wrapped(run):
     )
     [finding] = recording.findings
     assert (finding.step, finding.culprit.op, "same True" in printed) == (5, "aten.div", True)
+
+
+def test_a_replay_leaves_alone_what_another_thread_does_meanwhile(run):
+    printed, _, recording = run(
+        """
+        import threading
+        asked, answered = threading.Semaphore(0), threading.Semaphore(0)
+        class Fed(nn.Linear):
+            def forward(self, x):
+                asked.release()
+                answered.acquire()
+                return super().forward(x)
+        def feed():
+            while asked.acquire():
+                model.items.append(None)
+                print("fed")
+                answered.release()
+        model = Fed(2, 1)
+        model.items = []
+        threading.Thread(target=feed, daemon=True).start()
+        for weight in (1, 1, 1, 1, 0):
+            step(weight)
+        print("items", len(model.items))
+        """,
+        launched=True,
+    )
+    assert (printed.count("fed"), len(recording.findings)) == (6, 1)
+    assert "items 6" in printed

@@ -27,7 +27,8 @@ class Model(nn.Module):
         self.head = Head()
 
     def forward(self, x, weights):
-        print("traced" * torch._C._len_torch_dispatch_stack(), step, file=sys.stderr)
+        if torch._C._len_torch_dispatch_stack():
+            print("traced", step)
         return self.head(self.body(x), weights)
 
 

@@ -8,7 +8,7 @@ _FORWARD = {
     "log": "forward_with_randomness inside_with_randomness compiled compiled_step batch_in_place "
     "attribute_loss",
     "div": "exception raises_inside refused_inside refused_by_loss python_state inside_with_state "
-    "cache_argument teacher lent_weights inference before_a_kernel",
+    "cache_argument teacher lent_weights inference before_a_kernel inside_with_marks large_buffer",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
     "to_copy": "autocast",

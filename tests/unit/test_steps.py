@@ -63,6 +63,7 @@ def test_a_replay_has_the_number_of_its_step_and_leaves_the_count_alone():
     for _ in range(3):
         passes.begin_pass(with_gradients=True)
         passes.note_backward(accumulates=True)
-    with passes.rewound(1):
+    with passes.rewound() as go_to:
+        go_to(1)
         assert (passes.number, passes.had_backward) == (1, False)
     assert (passes.number, passes.count, passes.had_backward) == (2, 3, True)

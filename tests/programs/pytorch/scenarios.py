@@ -230,6 +230,41 @@ def inside_with_state():
     return fit(model)
 
 
+def inside_with_marks():
+    """It changes things in ways that no op shows."""
+
+    class Counted(Net):
+        calls = 0
+
+    def forward(self, x, weight):
+        Counted.calls += 1
+        self.history += 1
+        self.slow.data = self.slow.data + 1
+        self.recent[Counted.calls] = None
+        if len(self.recent) > 3:
+            self.recent.popitem(last=False)
+        return self.head(self.body(x) / weight)  # inside_with_marks
+
+    def call(x, weight):
+        EFFECTS.append((Counted.calls, model.history.tolist(), list(model.recent)))
+        return model(x, weight)
+
+    model = Counted(forward)
+    model.history, model.recent = np.zeros(1), collections.OrderedDict()
+    model.slow = nn.Parameter(torch.zeros(1), requires_grad=False)
+    return fit(model, call)
+
+
+def large_buffer():
+    def forward(self, x, weight):
+        self.codes.data.add_(1).div_(weight)  # large_buffer
+        return self.head(self.body(x))
+
+    model = Net(forward)
+    model.register_buffer("codes", torch.ones(130, 130), persistent=False)
+    return fit(model)
+
+
 def batch_in_place():
     def forward(self, x, weight):
         x.add_(weight * 5 + 5).sub_(5).abs_().mul_(weight).log_()  # batch_in_place

@@ -14,6 +14,7 @@ from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
 from tb_debugger_plugin.probes.torch.tape.arguments import results_in
 from tb_debugger_plugin.probes.torch.tape.entries import CallEntry
+from tb_debugger_plugin.probes.torch.tape.module_state import large_buffers
 from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState, Modes
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.threads import Helpers
@@ -116,6 +117,8 @@ class Calls:
     def _trace_model(self, module: nn.Module, args: Any, kwargs: Any) -> Leave:
         log, start = self._names.log, len(self._names.log)
         given = self._tape.versions((args, kwargs))
+        with internals.quietly():
+            buffers = {} if self._state.is_replaying else large_buffers(module)
         helpers, random = Helpers(self._tracer), HostRandomState()
 
         def leave(_: Any) -> None:
@@ -123,6 +126,9 @@ class Calls:
             if not self._state.is_replaying:
                 self._ops[id(module)] = log[start:]
                 self._tape.note_written(module, given)
+                with internals.quietly():
+                    changed = dict(large_buffers(module).items() - buffers.items())
+                self._tape.changing.setdefault(id(module), set()).update(changed)
                 quiet = self._tape.without_host_random
                 (quiet.add if random.is_current() else quiet.discard)(id(module))
 

@@ -14,8 +14,6 @@ from tb_debugger_plugin.probes.torch import elements, internals
 
 _MAX_SEARCHES = 4
 _MAX_LEAVES = 4_096
-# Running statistics are small, and change without a new version. A large buffer seldom changes.
-SMALL_BUFFER = 1 << 14
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN
 from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import StepEnd
 from tb_debugger_plugin.probes.support.process import note_skipped_update
-from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.model.model_state import SMALL_BUFFER, ModelState
+from tb_debugger_plugin.probes.torch import elements
+from tb_debugger_plugin.probes.torch.model.model_state import ModelState
 from tb_debugger_plugin.probes.torch.summaries import Summaries
 
 
@@ -36,7 +36,6 @@ class StepStats:
         self._kinds: dict[int, int] = {}
         # The ids of the parameters, if all are plain.
         self._plain: list[int] | None = None
-        self._versions: dict[int, int] = {}
 
     @property
     def has_bad_loss(self) -> bool:
@@ -63,7 +62,7 @@ class StepStats:
     def measure(self, losses: Sequence[Any], summaries: Summaries) -> list[float]:
         """This is the step's one read. It gives all of the numbers, the earlier ones too."""
         parameters, gradients = self._tensors()
-        buffers = elements.all_floats(filter(self._may_change, self._state.buffers()))
+        buffers = elements.all_floats(self._state.buffers())
         # Each that was not finite before is looked at alone, so that it hides no other.
         spoiled = [each for each in parameters if id(each) in self._kinds] if self._kinds else []
         apart = spoiled + [each for each in buffers if id(each) in self._kinds]
@@ -105,15 +104,6 @@ class StepStats:
         end = StepEnd(step, now(), self.loss, self.gradient_norm, self.parameter_norm)
         self.loss = self.gradient_norm = self.parameter_norm = None
         return end
-
-    def _may_change(self, buffer: Tensor) -> bool:
-        if buffer.numel() <= SMALL_BUFFER:
-            return True
-        before, self._versions[id(buffer)] = (
-            self._versions.get(id(buffer)),
-            internals.version(buffer),
-        )
-        return before != self._versions[id(buffer)]
 
     def _tensors(self) -> tuple[list[Tensor], list[Tensor]]:
         """The parameters and their gradients. Whether they are plain tensors is asked only once."""

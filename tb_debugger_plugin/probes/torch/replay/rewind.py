@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
 from tb_debugger_plugin.probes.torch.replay.stand_ins import StandIns
 from tb_debugger_plugin.probes.torch.replay.surroundings import Surroundings
@@ -17,6 +19,16 @@ from tb_debugger_plugin.probes.torch.tape.origins import publish
 from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState, RandomState
 from tb_debugger_plugin.probes.torch.tape.references import Memory
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import Observer, OpTracer
+
+
+class _Muted(io.TextIOBase):
+    """For this thread. The program's other threads go on printing."""
+
+    def __init__(self) -> None:
+        self._real, self._thread = sys.stdout, threading.get_ident()
+
+    def write(self, text: str) -> int:
+        return len(text) if threading.get_ident() == self._thread else self._real.write(text)
 
 
 class Rewind:
@@ -43,7 +55,7 @@ class Rewind:
             stack.enter_context(internals.plain_saving())
             stack.enter_context(tracer.isolation.cut_off())
             # What the step prints, it has printed already.
-            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            stack.enter_context(contextlib.redirect_stdout(_Muted()))
             stack.enter_context(parts.state.replaying())
             tracer.observer = observer
             stack.callback(setattr, tracer, "observer", None)
@@ -65,6 +77,10 @@ class Rewind:
             for parameter, gradient in self.real_gradients:
                 saved.callback(setattr, parameter, "grad", gradient)
                 parameter.grad = None
+            for each in self.real_state.values():
+                # To assign `data` is no op, so `undo` does not hear of it.
+                if elements.readable(each) is each:
+                    saved.callback(setattr, each, "data", each.data)
             saved.callback(self.undo.restore)
             self._rewind_leaves(saved)
             self.stand_ins.lend_weights(modules)

@@ -5,10 +5,12 @@ import dis
 import functools
 import inspect
 import random
+import sys
 import threading
+import traceback
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failur
 _MAX_NESTING = 4
 # Of a longer container, the items themselves are data, and are not looked into.
 _MAX_ITEMS = 256
+_MAX_ARRAY_BYTES = 1 << 20
+_CLASS_DATA = (type(None), bool, int, float, list, dict, set, np.ndarray)
 
 
 class Tripwire:
@@ -54,6 +58,8 @@ class Surroundings(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._seen: dict[int, Any] = {}
+        # To put these back would undo what another thread does meanwhile.
+        self._shared = _in_other_threads()
 
     def add(self, item: Any, depth: int = _MAX_NESTING) -> None:
         if not depth or id(item) in self._seen:
@@ -62,8 +68,12 @@ class Surroundings(contextlib.ExitStack):
         kind = type(item)
         if issubclass(kind, nn.Module):
             self._add_module(item)
+        elif id(item) in self._shared:
+            return
         elif issubclass(kind, dict):
             self._add_table(item, depth)
+        elif kind is np.ndarray:
+            self._add_array(item)
         elif issubclass(kind, list | deque | set):
             self._add_collection(item, depth)
         elif issubclass(kind, tuple):
@@ -88,7 +98,9 @@ class Surroundings(contextlib.ExitStack):
             self._seen[id(each)] = each
         for each in internals.module_tree(module):
             self._add_table(vars(each), _MAX_NESTING)
-            self._add_all(internals.own_tensors(each), _MAX_NESTING)
+            for table in internals.own_tensors(each):
+                if isinstance(table, dict):
+                    self._add_table(table, 1)
             self._add_all(internals.hooks_of(each), _MAX_NESTING)
             self._add_methods(type(each), _MAX_NESTING)
 
@@ -96,6 +108,17 @@ class Surroundings(contextlib.ExitStack):
         for owner in kind.__mro__:
             own = (each for each in vars(owner).values() if type(each) is types.FunctionType)
             self._add_all((f for f in own if is_users[f.__code__.co_filename]), depth)
+            if id(owner) not in self._seen and _is_users_class(owner):
+                self._seen[id(owner)] = owner
+                for name, value in list(vars(owner).items()):
+                    if type(value) in _CLASS_DATA and not name.startswith("__"):
+                        self._add_variable(
+                            value, functools.partial(setattr, owner, name), depth, True
+                        )
+
+    def _add_array(self, array: Any) -> None:
+        if array.flags.writeable and array.nbytes <= _MAX_ARRAY_BYTES:
+            self.callback(np.copyto, array, array.copy())
 
     def _add_table(self, table: dict[Any, Any], depth: int) -> None:
         saved = dict(table)
@@ -106,6 +129,9 @@ class Surroundings(contextlib.ExitStack):
             for key, value in saved.items():
                 if key not in table or table[key] is not value:
                     table[key] = value
+            # Its order may be a queue's.
+            for key in saved if list(table) != list(saved) else ():
+                table[key] = table.pop(key)
 
         self.callback(restore)
         self._add_all(saved.values(), depth - 1)
@@ -131,16 +157,21 @@ class Surroundings(contextlib.ExitStack):
         plain = inspect.unwrap(function)
         if type(plain) is not types.FunctionType or not is_users[plain.__code__.co_filename]:
             return
-        names = plain.__globals__
-        for name in _global_names(plain.__code__) & names.keys():
-            self._add_variable(names[name], functools.partial(names.__setitem__, name), depth)
-        for cell in plain.__closure__ or ():
+        names, code = plain.__globals__, plain.__code__
+        stored = _names(code, "STORE_GLOBAL") | _names(code, "STORE_DEREF")
+        for name in (_names(code, "LOAD_GLOBAL") | _names(code, "STORE_GLOBAL")) & names.keys():
+            assign = functools.partial(names.__setitem__, name)
+            self._add_variable(names[name], assign, depth, name in stored)
+        for name, cell in zip(code.co_freevars, plain.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
                 assign = functools.partial(setattr, cell, "cell_contents")
-                self._add_variable(cell.cell_contents, assign, depth)
+                self._add_variable(cell.cell_contents, assign, depth, name in stored)
 
-    def _add_variable(self, value: Any, assign: Callable[[Any], None], depth: int) -> None:
-        self.callback(assign, value)
+    def _add_variable(
+        self, value: Any, assign: Callable[[Any], None], depth: int, is_assigned: bool
+    ) -> None:
+        if is_assigned or _is_iterator(value):
+            self.callback(assign, value)
         if _is_iterator(value):
             assign(Tripwire(value))
         self.add(value, depth - 1)
@@ -165,22 +196,33 @@ def _is_iterator(item: Any) -> bool:
     return is_source and not hasattr(kind, "write")
 
 
+def _is_users_class(kind: type) -> bool:
+    path = getattr(inspect.getmodule(kind), "__file__", None) or "<stdin>"
+    return is_users[path] and kind.__module__ != "builtins"
+
+
 def _is_users_object(item: Any) -> bool:
     """An instance of one of the program's own classes, such as a trainer, or a namespace."""
     kind = type(item)
-    path = getattr(inspect.getmodule(kind), "__file__", None) or "<stdin>"
-    is_own = is_users[path] and kind.__module__ != "builtins"
-    has_attributes = (is_own or kind.__name__.endswith("Namespace")) and kind.__dictoffset__
-    return bool(has_attributes) and type(vars(item)) is dict
+    is_own = _is_users_class(kind) or kind.__name__.endswith("Namespace")
+    return bool(is_own and kind.__dictoffset__) and type(vars(item)) is dict
 
 
-@functools.lru_cache(maxsize=256)
-def _global_names(code: types.CodeType) -> frozenset[str]:
-    def named(each: types.CodeType) -> Iterator[str]:
-        for instruction in dis.get_instructions(each):
-            if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-                yield instruction.argval
-        for inner in each.co_consts:
-            yield from named(inner) if isinstance(inner, types.CodeType) else ()
+def _in_other_threads() -> set[int]:
+    """The ids of what the user's code on other threads names, and of its attributes."""
+    found: list[Any] = []
+    for thread, innermost in sys._current_frames().items():
+        for frame, _ in () if thread == threading.get_ident() else traceback.walk_stack(innermost):
+            if is_users[frame.f_code.co_filename]:
+                own = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
+                tables = [vars(each) for each in own if _is_users_object(each)]
+                found += [*own, *(t.get(name) for t in tables for name in frame.f_code.co_names)]
+    return set(map(id, found))
 
-    return frozenset(named(code))
+
+@functools.lru_cache(maxsize=1_024)
+def _names(code: types.CodeType, operation: str) -> frozenset[str]:
+    """Those that it uses in this way, in the functions inside it too."""
+    own = {each.argval for each in dis.get_instructions(code) if each.opname == operation}
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset(own.union(*(_names(each, operation) for each in inner)))

@@ -55,6 +55,11 @@ class Entry:
 class OpEntry(Entry):
     operator: Operator = field(init=False)
 
+    @property
+    def may_be_blank(self) -> bool:
+        """Whether it may be given memory whose elements it does not read."""
+        return bool(self.operator.written or self.operator.silent or self.operator.unread)
+
 
 @dataclass(eq=False, slots=True)
 class CallEntry(Entry):

@@ -1,7 +1,7 @@
 """What a call of a module may change in it, saved at every call and so saved quickly."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.model.model_state import SMALL_BUFFER
 
 # Anything else might lead back to the module, and keep a model alive that the program has dropped.
 _SAVED = (type(None), bool, int, float, str, Tensor)
 _OWN_TO_PYTORCH = vars(nn.Module()).keys() - {"training"}
 _MAX_LAYOUTS = 4_096
+# A larger buffer is saved only if a traced call has changed it. Versions would not tell.
+_SMALL_BUFFER = 1 << 14
 
 _Layout = tuple[tuple[str, ...], Callable[[dict[str, Any]], tuple[Any, ...]]]
 # Which attributes to save, by a module's class and how many it has.
@@ -24,7 +25,7 @@ _layouts: dict[tuple[type, int], _Layout] = {}
 class ModuleState:
     """The plain attributes and small buffers of a module and all inside it. Make it `quietly`."""
 
-    def __init__(self, root: nn.Module) -> None:
+    def __init__(self, root: nn.Module, changing: Container[int]) -> None:
         modules = internals.module_tree(root)
         # TorchScript keeps a module's tensors out of Python's reach.
         is_plain = not any(issubclass(each, ScriptModule) for each in set(map(type, modules)))
@@ -43,7 +44,7 @@ class ModuleState:
             for place, table in enumerate(tables)
             if table["_buffers"]
             for name, buffer in table["_buffers"].items()
-            if type(buffer) is Tensor and buffer.numel() <= SMALL_BUFFER
+            if type(buffer) is Tensor and (buffer.numel() <= _SMALL_BUFFER or place in changing)
         ]
         # `functional_call` lends a module other weights, and a lazy module has none yet.
         is_lent = {Tensor, nn.UninitializedParameter} & set(map(type, parameters))
@@ -51,6 +52,15 @@ class ModuleState:
         self.devices = {each.device for each in parameters[:1] + parameters[-1:]}
         self._weights = _fingerprint(parameters)
         self._copies = [(each, internals.flattened(each)) for each in self._dense_buffers()]
+
+    @property
+    def held_bytes(self) -> int:
+        """An attribute with a graph keeps far more than itself alive."""
+        sizes = (
+            each.numel() * each.element_size() * (1 if each.is_leaf else 16)
+            for each in self.tensors()
+        )
+        return sum(sizes) + sum(flat.nbytes for _, flat in self._copies)
 
     def has_same_weights(self, root: nn.Module, get: Callable[[nn.Module, str], Any]) -> bool:
         modules = internals.module_tree(root)
@@ -84,6 +94,17 @@ class ModuleState:
             if elements.readable(each) is each:
                 groups.setdefault((each.device, each.dtype), []).append(each)
         return list(groups.values())
+
+
+def large_buffers(root: nn.Module) -> dict[int, str]:
+    """What tells if they change, by the place of their module among all inside the root."""
+    found: dict[int, str] = {}
+    for place, module in enumerate(internals.module_tree(root)):
+        for each in elements.all_floats(internals.own_tensors(module)[1].values()):
+            if each.numel() > _SMALL_BUFFER:
+                total = elements.real(each).nan_to_num(0, 0, 0).sum(dtype=torch.float32)
+                found[place] = f"{found.get(place)} {total.item()}"
+    return found
 
 
 def _learn(module: nn.Module) -> _Layout:

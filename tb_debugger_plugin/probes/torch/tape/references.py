@@ -19,7 +19,15 @@ class Memory:
     """A storage. All views of it share this, so a write through one is a write to all."""
 
     __slots__ = (
-        *("earlier", "is_computed", "is_gradient", "is_held", "is_leaf", "is_parameter"),
+        *(
+            "earlier",
+            "is_blank",
+            "is_computed",
+            "is_gradient",
+            "is_held",
+            "is_leaf",
+            "is_parameter",
+        ),
         *("lost_at", "storage", "writes", "written_at"),
     )
 
@@ -28,6 +36,8 @@ class Memory:
         # It was there before the tape, as the batch and the weights were.
         self.is_leaf = is_leaf
         self.is_parameter = self.is_held = False
+        # It is from `empty`, and no op has written it.
+        self.is_blank = False
         # Whether a call of a module, or a gradient, went into it.
         self.is_computed = self.is_gradient = False
         # The latest entry that wrote it, and the latest whose write a replay cannot undo.

@@ -53,6 +53,9 @@ class Tape:
         self.has_changes = False
         # The ids of models that, when last traced, drew nothing from Python or NumPy.
         self.without_host_random: set[int] = set()
+        # By a model's id, the modules in it whose large buffers a traced call has changed.
+        self.changing: dict[int, set[int]] = {}
+        self._called: set[int] = set()
         self._steps, self._names = steps, names
         self._serial = self._carried = 0
         # By a function's id, which of its tensors it has been seen to write.
@@ -114,9 +117,14 @@ class Tape:
         self, function: Any, label: str, given: Any, marks: Sequence[frames.Mark]
     ) -> CallEntry | None:
         """None for a module that could not be called again, so that its ops have to be noted."""
-        state = ModuleState(function) if isinstance(function, nn.Module) else None
-        if state and not state.can_run_again:
-            return None
+        state = None
+        if isinstance(function, nn.Module):
+            state = ModuleState(function, self.changing.get(id(function), ()))
+            if not state.can_run_again:
+                return None
+            if id(function) in self._called:
+                self.tensors.held_bytes += state.held_bytes
+            self._called.add(id(function))
         entry, room = self._entry(CallEntry, marks), _MAX_INSIDE_BYTES
 
         def refer(tensor: Tensor, is_inside: bool) -> Ref:
@@ -222,6 +230,7 @@ class Tape:
         step = self._steps.number
         self.entries = self.unread if keep else slices.behind_live_graphs(self.entries, step)
         self._carried, self.has_changes = len(self.entries), False
+        self._called.clear()
         self.tensors.keep_only(self.entries)
 
     def clear(self) -> None:

@@ -52,7 +52,11 @@ class Tensors:
         return item.requires_grad or ((ref := self.known(item)) is not None and ref.is_made)
 
     def read(self, tensor: Tensor, entry: Entry, may_hold: bool = True) -> Ref:
-        ref = self.known(tensor) or self._leaf(tensor, entry, may_hold)
+        ref = self.known(tensor)
+        if ref and ref.memory.is_blank and not (type(entry) is OpEntry and entry.may_be_blank):
+            # Something other than an op has filled it, so only the real one will do.
+            ref.memory.is_leaf, ref.memory.is_blank, ref = True, False, None
+        ref = ref or self._leaf(tensor, entry, may_hold)
         if ref.needs_gradient_at is None and tensor.requires_grad:
             ref.needs_gradient_at = entry.serial
         entry.inputs.append(ref)
@@ -63,6 +67,7 @@ class Tensors:
             return None
         ref = self._new(item, is_made=True)
         memory = ref.memory
+        memory.is_blank |= type(entry) is OpEntry and entry.operator.uninitialized
         for each in () if memory.is_leaf else entry.inputs:
             memory.is_computed |= each.memory.is_computed
             memory.is_gradient |= each.memory.is_gradient
@@ -73,6 +78,7 @@ class Tensors:
     def written(self, tensor: Tensor, entry: Entry) -> Ref:
         ref = self.known(tensor) or self._new(tensor, is_made=False)
         memory = ref.memory
+        memory.is_blank = False
         arrives = type(entry) is OpEntry and entry.operator.arrives
         if not (ref.is_made or arrives or any(e.memory is memory for e, _ in entry.overwritten)):
             memory.lost_at = entry.serial
@@ -96,6 +102,9 @@ class Tensors:
             if fits:
                 saved.append((ref, tensor.clone()))
         entry.overwritten = saved
+
+    def forget(self, tensor: Tensor) -> None:
+        self._refs.pop(id(tensor), None)
 
     def lose(self, tensors: Iterable[Tensor], serial: int) -> None:
         """From here on they are leaves, and what read them before cannot run again."""

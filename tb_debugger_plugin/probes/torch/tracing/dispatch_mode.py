@@ -104,6 +104,9 @@ class OpTracer(internals.DispatchMode):
         if operator.silent:
             if is_taped and operator.aliases and self._tape.tensors.is_followed(args[0]):
                 return self._tape.begin_op(operator, args, kwargs, ()), None
+            if is_taped and operator.written:
+                # It is given other memory, as when a batch comes from a loader's worker.
+                self._tape.tensors.forget(args[0])
             return (NOTHING_SAVED, None) if self.observer and not operator.collective else None
         if self._is_distributed and not self._is_programs(operator, args, kwargs):
             return None
