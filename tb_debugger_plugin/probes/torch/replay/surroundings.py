@@ -58,6 +58,7 @@ class Surroundings(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._seen: dict[int, Any] = {}
+        self._classes: set[type] = set()
         # To put these back would undo what another thread does meanwhile.
         self._shared = _in_other_threads()
 
@@ -108,8 +109,8 @@ class Surroundings(contextlib.ExitStack):
         for owner in kind.__mro__:
             own = (each for each in vars(owner).values() if type(each) is types.FunctionType)
             self._add_all((f for f in own if is_users[f.__code__.co_filename]), depth)
-            if id(owner) not in self._seen and _is_users_class(owner):
-                self._seen[id(owner)] = owner
+            if owner not in self._classes and _is_users_class(owner):
+                self._classes.add(owner)
                 for name, value in list(vars(owner).items()):
                     if type(value) in _CLASS_DATA and not name.startswith("__"):
                         self._add_variable(

@@ -30,7 +30,7 @@ class ModuleState:
         # TorchScript keeps a module's tensors out of Python's reach.
         is_plain = not any(issubclass(each, ScriptModule) for each in set(map(type, modules)))
         modules = modules if is_plain else []
-        tables = list(map(vars, modules))
+        tables: list[Any] = list(map(vars, modules))
         try:
             keys = zip(map(type, modules), map(len, tables), strict=True)
             self._layouts = list(map(_layouts.__getitem__, keys))
