@@ -51,7 +51,7 @@ def without_text(findings):
 
 def assert_unchanged(outcome):
     plain, *watched = (each["computed"] for each in outcome.values())
-    assert watched == [plain] * len(watched)
+    assert watched == [plain] * len(watched), (plain, watched)
 
 
 def assert_same_finding(outcome, name):
