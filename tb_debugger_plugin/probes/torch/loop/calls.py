@@ -1,6 +1,7 @@
 """Puts calls on the tape, and takes the dispatch mode off while they run."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from tb_debugger_plugin.probes.torch.tracing.threads import Helpers
 # It is called when the call is over, with its output, or with `RAISED`.
 Leave = Callable[[Any], None]
 RAISED = object()
+# From this many traced calls of a model, we learn what its fast calls have to save.
+_LEARNING_CALLS = 16
 
 
 class Calls:
@@ -36,6 +39,7 @@ class Calls:
         )
         # By a model's id, the ops that it last ran in sight. They keep the count of op names.
         self._ops: dict[int, list[op_names.Entry]] = {}
+        self._traces: Counter[int] = Counter()
 
     @property
     def can_hide(self) -> bool:
@@ -115,22 +119,24 @@ class Calls:
         return leave
 
     def _trace_model(self, module: nn.Module, args: Any, kwargs: Any) -> Leave:
+        helpers = Helpers(self._tracer)
+        self._traces[id(module)] += 1
+        if self._state.is_replaying or self._traces[id(module)] > _LEARNING_CALLS:
+            return lambda _: helpers.close()
         log, start = self._names.log, len(self._names.log)
-        given = self._tape.versions((args, kwargs))
+        given, random = self._tape.versions((args, kwargs)), HostRandomState()
         with internals.quietly():
-            buffers = {} if self._state.is_replaying else large_buffers(module)
-        helpers, random = Helpers(self._tracer), HostRandomState()
+            buffers = large_buffers(module)
 
         def leave(_: Any) -> None:
             helpers.close()
-            if not self._state.is_replaying:
-                self._ops[id(module)] = log[start:]
-                self._tape.note_written(module, given)
-                with internals.quietly():
-                    changed = dict(large_buffers(module).items() - buffers.items())
-                self._tape.changing.setdefault(id(module), set()).update(changed)
-                quiet = self._tape.without_host_random
-                (quiet.add if random.is_current() else quiet.discard)(id(module))
+            self._ops[id(module)] = log[start:]
+            self._tape.note_written(module, given)
+            with internals.quietly():
+                changed = dict(large_buffers(module).items() - buffers.items())
+            self._tape.changing.setdefault(id(module), set()).update(changed)
+            quiet = self._tape.without_host_random
+            (quiet.add if random.is_current() else quiet.discard)(id(module))
 
         return leave
 

@@ -1,6 +1,7 @@
 """What a call depends on beside its tensors: random generators, autocast and the grad mode."""
 
 import contextlib
+import pickle
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ class HostRandomState:
 
     def is_current(self) -> bool:
         now = HostRandomState()
-        return now._python == self._python and repr(now._numpy) == repr(self._numpy)
+        return now._python == self._python and pickle.dumps(now._numpy) == pickle.dumps(self._numpy)
 
 
 class Modes(NamedTuple):

@@ -137,8 +137,10 @@ class OpTracer(internals.DispatchMode):
             self._inspector.look(operator, args, kwargs, out)
         if isinstance(noted, OpEntry):
             self._tape.end_op(noted, args, kwargs, out)
-        elif self._alarm.is_armed and not operator.silent and (self._written or not operator.tame):
-            self._checks.check(operator, args, kwargs, out, noted)
+        elif self._alarm.is_armed and not operator.silent:
+            is_tame = operator.tame
+            if self._written if is_tame else not self._checks.is_plainly_finite(operator, out):
+                self._checks.check(operator, args, kwargs, out, noted)
 
     def _defers_to(self, operator: Operator, types: Sequence[type]) -> bool:
         """A DTensor's op comes back as ops on this rank's shard, and the collectives between."""

@@ -1,6 +1,7 @@
 """Reads the result of a traced op, and gives it provenance if it is not finite."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,18 @@ class OpChecks:
                 operator, written, operator.fragile and not by_number
             )
         return NOTHING_SAVED
+
+    def is_plainly_finite(self, operator: Operator, out: Any) -> bool:
+        """A quick yes for nearly every op on a CPU. A no decides nothing."""
+        if type(out) is not Tensor or operator.uninitialized or "non_blocking" in operator.names:
+            return False
+        if (self._written and operator.written) or out.dtype not in elements.SUMMABLE:
+            return False
+        try:
+            total = out.sum().item() if out.is_cpu and len(operator.written) < 2 else math.nan
+        except (RuntimeError, NotImplementedError):
+            return False
+        return math.isfinite(total)
 
     def check(
         self,
