@@ -49,9 +49,9 @@ test-gpu: .venv/dev.stamp
 	$(BIN)/pytest tests/gpu
 
 # On Linux, PyPI's PyTorch is built for CUDA. Where pip took a CPU build, or the driver needs another
-# CUDA, this swaps it: make cuda-torch TORCH_INDEX=https://download.pytorch.org/whl/cu126
+# CUDA, this swaps it for the build in the package index that TORCH_INDEX names.
 cuda-torch: .venv/dev.stamp
-	$(if $(TORCH_INDEX),,$(error Set TORCH_INDEX to the index that pytorch.org gives for your CUDA))
+	$(if $(TORCH_INDEX),,$(error Set TORCH_INDEX to the package index of PyTorch for your CUDA))
 	$(BIN)/python -m pip uninstall --yes torch
 	$(BIN)/python -m pip install --index-url $(TORCH_INDEX) \
 		$(shell grep -om1 'torch==[0-9.]*' pyproject.toml) || { rm .venv/dev.stamp; exit 1; }
