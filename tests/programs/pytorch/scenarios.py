@@ -558,7 +558,10 @@ def kernel_in_a_module():
 def before_a_kernel():
     def forward(self, x, weight):
         given = x.abs() * weight / weight  # before_a_kernel
+        # It fills new memory with NaN, which the allocator may do by chance.
+        torch.use_deterministic_algorithms(True)
         out = torch.empty_like(x)
+        torch.use_deterministic_algorithms(False)
         _launch(np.sqrt, given, out)
         return self.head(self.body(out))
 

@@ -269,7 +269,14 @@ class Provenance:
         writes = self.writes.get(tensor)
         is_mended = writes is not None and self._mended.get(tensor)
         is_whole = writes is not None and len(writes) == 1 and not is_mended
-        if writes is None or (is_whole and _is_outdated(writes[0].snapshot, tensor)):
+        # What `empty` held by chance says less than a bad value that a kernel may have been given.
+        is_chance = is_whole and writes and writes[0].occurrence.origin is Origin.UNINITIALIZED
+        follows_fault = is_chance and (self._allocations.get(tensor) or (None, None))[1]
+        if (
+            writes is None
+            or follows_fault
+            or (is_whole and _is_outdated(writes[0].snapshot, tensor))
+        ):
             self._adopt_unseen(tensor, site)
         elif is_mended and _may_be_long_gone(writes, site.step):
             # DDP fills a bucket piece by piece, so what it once held may be long gone.

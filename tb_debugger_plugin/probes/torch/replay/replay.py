@@ -86,6 +86,10 @@ class Replay:
 
     def after(self, operator: Operator, args: Sequence[Any], out: Any) -> None:
         self._undo.after(operator, args, out)
+        if operator.uninitialized and not torch.are_deterministic_algorithms_enabled():
+            # The allocator likes to hand out the very memory that the real step left NaN in.
+            for each in elements.all_floats([out]):
+                each.zero_()
         if self._escapes:
             self._escapes.see(out)
 
