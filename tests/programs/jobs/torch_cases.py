@@ -7,6 +7,7 @@ to FOLDER/CASE/RANK.json.
 
 import contextlib
 import json
+import runpy
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +23,10 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from tb_debugger_plugin import attach, guard
-from tests.support.reads import counting_reads
 
 STEPS, BAD_STEP = 7, 3
 READS = []
+counting_reads = runpy.run_path(Path(__file__).parents[1] / "pytorch/reads.py")["counting_reads"]
 dist.init_process_group("gloo")
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 MESH = init_device_mesh("cpu", (SIZE,))

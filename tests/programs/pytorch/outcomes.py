@@ -15,10 +15,10 @@ from unittest import mock
 import numpy as np
 import scenarios
 import torch
+from reads import counting_reads
 
 from tb_debugger_plugin import attach, guard
 from tb_debugger_plugin.probes.torch.loop import step_kinds
-from tests.support.reads import counting_reads
 
 STEPS = 12
 
