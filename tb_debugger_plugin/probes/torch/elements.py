@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF, POS_INF, kind_of
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import Layout
 from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import TensorId
@@ -124,12 +123,6 @@ def to_array(tensor: Tensor, copy: bool = True) -> Array | None:
     if dtype.type.__module__ == "numpy":
         return host.numpy()
     return host.view(_SAME_SIZE_INTEGER[dtype.itemsize]).numpy().view(dtype)
-
-
-def layout_of(tensor: Tensor) -> Layout:
-    size = tensor.element_size()
-    strides = tuple(stride * size for stride in tensor.stride())
-    return Layout(int(tensor.storage_offset()) * size, strides, size)
 
 
 def health(tensor: Tensor) -> Health | None:

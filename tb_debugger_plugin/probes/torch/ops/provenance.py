@@ -167,7 +167,7 @@ class Provenance:
 
     def overwrite(self, tensor: Tensor) -> None:
         """It was written, and is finite. What an op wrote elsewhere in its memory still counts."""
-        if fills_memory(tensor):
+        if _fills_memory(tensor):
             self.writes.remove(tensor)
         elif self.writes.get(tensor):
             self._mended.set(tensor, True)
@@ -303,13 +303,13 @@ class Provenance:
     def note(self, occurrence: Occurrence, outputs: Mapping[int, Tensor]) -> None:
         self.note_newest(Write(occurrence, next(iter(outputs))))
         for slot, tensor in outputs.items():
-            earlier = () if fills_memory(tensor) else self.writes.get(tensor) or ()
+            earlier = () if _fills_memory(tensor) else self.writes.get(tensor) or ()
             self.writes.set(tensor, after_write(Write(occurrence, slot), earlier))
 
     def seen(self, tensor: Tensor) -> Seen:
         kinds = 0 if elements.floats(tensor) is None else elements.kinds_of(tensor)
         described = elements.dtype_name(tensor), tuple(tensor.shape), kinds
-        bare = Snapshot(*described, layout=elements.layout_of(tensor))
+        bare = Snapshot(*described, layout=View.of(tensor).layout)
         size, read = (
             tensor.numel() * tensor.element_size(),
             functools.partial(elements.to_array, tensor),
@@ -336,12 +336,12 @@ def _may_be_long_gone(writes: Sequence[Write], step: int) -> bool:
 
 def _is_outdated(written: Snapshot, tensor: Tensor) -> bool:
     """Whether the memory has been filled again unseen, as through NumPy."""
-    same_view = (written.shape, written.layout) == (tensor.shape, elements.layout_of(tensor))
+    same_view = (written.shape, written.layout) == (tensor.shape, View.of(tensor).layout)
     now = elements.to_array(tensor, copy=False) if same_view and written.array is not None else None
     if now is None or written.array is None:
         return False
     return not np.array_equal(np.isfinite(written.array), np.isfinite(now))
 
 
-def fills_memory(tensor: Tensor) -> bool:
+def _fills_memory(tensor: Tensor) -> bool:
     return tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes()

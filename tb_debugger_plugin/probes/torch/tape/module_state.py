@@ -89,11 +89,8 @@ class ModuleState:
                 yield buffer, part.view(buffer.shape)
 
     def _dense_buffers(self) -> list[list[Tensor]]:
-        groups: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
-        for _, _, each in self._buffers:
-            if elements.readable(each) is each:
-                groups.setdefault((each.device, each.dtype), []).append(each)
-        return list(groups.values())
+        dense = [each for _, _, each in self._buffers if elements.readable(each) is each]
+        return internals.by_device_and_dtype(dense)
 
 
 def large_buffers(root: nn.Module) -> dict[int, str]:
