@@ -15,7 +15,7 @@ MB, GB = 1 << 20, 1 << 30
 ROOMY, FULL = Usage(16 * GB, GB, 2 * GB), Usage(16 * GB, 16 * GB, 16 * GB)
 # A step fills it, and between steps there is room.
 NEARLY_FULL = Usage(16 * GB, 8 * GB, 15 * GB)
-GOOD, BAD = np.float32(1), np.float32(-4)
+GOOD, BAD, SPIKE = np.float32(1), np.float32(-4), np.float32(1e6)
 OOM = RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 32 bytes.")
 
 
@@ -134,8 +134,10 @@ def test_the_host_has_one_copy_at_a_time_though_checks_lag(machine, step):
         assert machine.alive() == [HOST]
 
 
-def test_a_diagnosis_has_two_states_at_a_time_and_leaves_none(machine, step):
-    machine.train(step, [GOOD, GOOD, GOOD, BAD, GOOD])
+@pytest.mark.parametrize("before", [[GOOD] * 3, [*[GOOD] * 30, SPIKE, GOOD]], ids=["calm", "spike"])
+def test_a_diagnosis_has_two_states_at_a_time_and_leaves_none(machine, step, before):
+    machine.probe.tensors.is_busy = True
+    machine.train(step, [*before, BAD, GOOD])
     made, counts = [], []
 
     def rerun(arguments):
@@ -145,10 +147,40 @@ def test_a_diagnosis_has_two_states_at_a_time_and_leaves_none(machine, step):
         return results
 
     step.rerun = rerun
-    assert culprits(machine) == [(3, "sqrt_2")]
-    assert counts == [2, 2, 2]
+    assert culprits(machine) == [(len(before), "sqrt_2")]
+    assert [each.rule for each in machine.probe.warnings] == ["loss-spike"] * (SPIKE in before)
+    assert counts == [2] * len(before), "each step but the first is run again once"
     assert not machine.alive()
     assert not any(each() is not None for each in made)
+
+
+@pytest.mark.parametrize("loss_of", ["g", "root"])
+def test_what_a_replay_made_beside_the_trail_is_gone_before_the_next_replay(machine, loss_of):
+    lines = [("v", "log", "g"), ("root", "sqrt", "g"), ("loss", "sum", loss_of)]
+    state = {"w": Role.PARAMETER, "v": Role.OPTIMIZER}
+    step = Compiled(
+        state | {"g": Role.BATCH}, [*lines, ("w", "add", "w", "root")], state | {"loss": Role.LOSS}
+    )
+    replay, made, alive = step.replay, [], []
+
+    def spied(arguments, observer, place):
+        def op(site, operands, outputs):
+            results = type(observer).op(observer, site, operands, outputs)
+            if site.function == "log":
+                copies = [results[0].write.snapshot.array] if results[0].write else []
+                made.extend(map(weakref.ref, [*outputs, *copies]))
+            return results
+
+        alive.append(sum(each() is not None for each in made))
+        observer.op = op
+        return replay(arguments, observer, place)
+
+    step.replay = spied
+    w = v = np.float32([1, 1])
+    for g in (1, 1, -4):
+        w, v, _ = machine.probe.call(step, w, v, np.float32([1, g]))
+    assert culprits(machine) == [(2, "sqrt_2")]
+    assert alive[:2] == [0, 0]
 
 
 @pytest.mark.parametrize("home", ["gpu", HOST])

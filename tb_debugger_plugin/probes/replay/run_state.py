@@ -44,7 +44,7 @@ class RunState:
         self.fingerprints = FingerprintLog(*sketching)
         self.checks = Checks(tensors, self.tracker, self.room, reporter, self._report)
         self.contexts = self.checks.replayer.contexts
-        self.rules = RuleWatcher(reporter, tensors, self.room, self.checks.queue)
+        self.rules = RuleWatcher(reporter, tensors, self.room, self.checks)
         self.checks.before_end = self.rules.before_end
         # Whether the program tests its gradients after the call that gave them.
         self.tests_gradients = False

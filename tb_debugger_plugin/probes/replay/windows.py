@@ -16,11 +16,9 @@ from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
 from tb_debugger_plugin.messages.graph import StepKey
 from tb_debugger_plugin.probes.pacing import TimeShare
 from tb_debugger_plugin.probes.replay.framework import (
-    NO_ROOM_TO_KEEP,
     EagerBatch,
     Footprint,
     Inexact,
-    NotReplayableError,
     Place,
     Port,
     Routine,
@@ -153,7 +151,6 @@ class Call:
         return {each for each in makers if each.routine.key == self.routine.key}
 
     def drop_state(self) -> None:
-        """It has been run again, so its results take the place of the state that it was given."""
         for slot, port in enumerate(self.info.arguments):
             if port.role in STATE_ROLES and isinstance(kept := self.arguments[slot], Tracked):
                 self.arguments[slot] = kept.without_tensor()
@@ -214,22 +211,19 @@ class Window:
         found = map(slots.get, map(id, tensors))
         return [None if slot is None else _link(ResultRef, (call, slot)) for slot in found]
 
-    def arguments_of(self, last: Call) -> list[Any]:
-        """It runs the calls before that one again, for the state that they gave it."""
-        made: dict[Call, Sequence[Any]] = {}
-        for call in self.calls:
-            if any(isinstance(each, Tracked) and each.is_lost for each in call.arguments):
-                break
-            given = [
-                each.tensor if isinstance(each, Tracked) else made[each.call][each.slot]
-                for each in call.arguments
-            ]
-            if call is last:
-                return given
-            for earlier in call.takes_over_from():
-                made.pop(earlier, None)
-            made[call] = call.routine.rerun(given)
-        raise NotReplayableError(NO_ROOM_TO_KEEP)
+    def given_to(self, call: Call) -> list[Tracked]:
+        """Its arguments, once the calls before it have been run again."""
+        return [
+            self.rebuilt[each.call][each.slot] if isinstance(each, ResultRef) else each
+            for each in call.arguments
+        ]
+
+    def rebuild(self, call: Call, results: list[Tracked]) -> None:
+        """It has been run again, and its results take the place of the state that it was given."""
+        for earlier in call.takes_over_from():
+            self.rebuilt.pop(earlier, None)
+        self.rebuilt[call] = results
+        call.drop_state()
 
     def is_taken_over(self, call: Call) -> bool:
         """Whether a later call has been given its results."""

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
@@ -78,6 +79,22 @@ class Replayer:
             # The program goes on, and needs the room. The window is not looked into again.
             window.rebuilt, window.position = {}, sys.maxsize
             raise
+
+    def arguments_of(self, window: Window, last: Call) -> list[Any]:
+        """Runs the healthy calls before it again, and judges none of them.
+
+        The window moves on with them, or its checkpoint would be a third copy of the state.
+        """
+        if window.failure:
+            raise window.failure
+        self._room.check_replay(last.info.gives)
+        for call in window.calls[window.position : window.calls.index(last)]:
+            results = _rerun(call, _given_to(window, call))
+            if self._unexpected_among(call, results):
+                raise NotReplayableError("a step before it has gone wrong")
+            window.rebuild(call, results)
+            window.position += 1
+        return [each.tensor for each in _given_to(window, last)]
 
     def _redo_up_to(self, window: Window, last: Call) -> None:
         try:
@@ -166,11 +183,7 @@ class Replayer:
         return is_same and (call.place is None or all(is_mask))
 
     def _redo(self, window: Window, call: Call) -> None:
-        arguments = [
-            window.rebuilt[each.call][each.slot] if isinstance(each, ResultRef) else each
-            for each in call.arguments
-        ]
-        _refuse_if_lost(arguments)
+        arguments = _given_to(window, call)
         is_known_bad = call.is_suspect or bool(call.bad_results) or call.has_raised
         results: list[Tracked] | None = None
         try:
@@ -190,10 +203,7 @@ class Replayer:
             results = _rerun(call, arguments)
         for tracked, write in zip(results, writes or (), strict=False):
             tracked.write = write if self.recorder.kinds(tracked) else None
-        for earlier in call.takes_over_from():
-            window.rebuilt.pop(earlier, None)
-        window.rebuilt[call] = results
-        call.drop_state()
+        window.rebuild(call, results)
 
     def _hold_back(
         self, window: Window, call: Call, arguments: list[Tracked], found: Detection
@@ -241,6 +251,18 @@ class Replayer:
         self, call: Call, arguments: list[Tracked], spoiled: Sequence[int] = ()
     ) -> list[Write | None]:
         """Gives the provenance of its results, if it finds no harm. A rerun showed `spoiled`."""
+        # More replays follow, so this one's tensors must not outlive it in a frame or a traceback.
+        outcome = self._outcome_of(call, arguments, spoiled)
+        if isinstance(outcome, Harm):
+            raise self._found(outcome, call, arguments)
+        self._mark_unseen_outputs(call, call.rests_on_others)
+        self._tolerate(call)
+        self._look_into_results(call, arguments)
+        return outcome
+
+    def _outcome_of(
+        self, call: Call, arguments: list[Tracked], spoiled: Sequence[int]
+    ) -> Harm | list[Write | None]:
         ports = call.routine.results
         # The real call alone decides, where its results tell.
         is_shared = call.routine.is_shared
@@ -250,7 +272,7 @@ class Replayer:
         try:
             results = self._replay(call, arguments, checks_loss, spoiled)
         except HarmedLoss as found:
-            raise self._found(found.harm, call, arguments) from None
+            return found.harm
         found_harms = [
             harms.in_loss(trail_of(each), self.recorder.kinds(each))
             for port, each in zip(ports, results, strict=True)
@@ -261,12 +283,7 @@ class Replayer:
             if not any(found_harms) and (index in call.bad_results or not is_shared):
                 kinds = self.unexpected(call, index, self.recorder.kinds(results[index]))
                 found_harms.append(self._in_state(port, results[index], kinds))
-        if harm := next(filter(None, found_harms), None):
-            raise self._found(harm, call, arguments)
-        self._mark_unseen_outputs(call, call.rests_on_others)
-        self._tolerate(call)
-        self._look_into_results(call, arguments)
-        return [each.write for each in results]
+        return next(filter(None, found_harms), None) or [each.write for each in results]
 
     def _look_into_results(self, call: Call, arguments: list[Tracked]) -> None:
         """They may do harm later, when the arguments are gone."""
@@ -278,6 +295,9 @@ class Replayer:
     def _found(self, harm: Harm, call: Call, arguments: list[Tracked]) -> HarmFound:
         if not harms.is_scale_overflow(harm.trail):
             is_certain = harm.kind is not HarmKind.LOSS
+            if is_certain and not call.routine.is_shared:
+                # The finding needs the copies behind this harm, and not those of the other results.
+                call.writes = {}
             self.contexts.look_into(harm.trail, call, arguments, is_certain)
         names = harmed(call) if call.routine.is_shared and not call.has_raised else ""
         notes = filter(None, [*self.recorder.notes(harm), as_note(call.routine.inexact), names])
@@ -369,6 +389,12 @@ def _as_failure(error: Exception | KeyboardInterrupt) -> Exception:
 def _refuse_if_lost(arguments: Sequence[Tracked | ResultRef]) -> None:
     if any(isinstance(each, Tracked) and each.is_lost for each in arguments):
         raise NotReplayableError(NO_ROOM_TO_KEEP)
+
+
+def _given_to(window: Window, call: Call) -> list[Tracked]:
+    arguments = window.given_to(call)
+    _refuse_if_lost(arguments)
+    return arguments
 
 
 def _rerun(call: Call, arguments: Sequence[Tracked]) -> list[Tracked]:

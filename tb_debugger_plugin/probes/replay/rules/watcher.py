@@ -16,7 +16,7 @@ from tb_debugger_plugin.diagnosis.rules.facts import NoUpdate, Parameter, RunEnd
 from tb_debugger_plugin.diagnosis.rules.losses import loss_spike
 from tb_debugger_plugin.messages.events import StepEnd
 from tb_debugger_plugin.messages.graph import Op, Phase, Stack
-from tb_debugger_plugin.probes.replay.checking.check_queue import CheckQueue
+from tb_debugger_plugin.probes.replay.checking.checks import Checks
 from tb_debugger_plugin.probes.replay.dataflow import (
     Loss,
     ancestors,
@@ -78,8 +78,9 @@ class _Kind:
 class RuleWatcher:
     """After a finding it tells nothing, since all that follows is a symptom."""
 
-    def __init__(self, reporter: Reporter, tensors: Tensors, room: Room, queue: CheckQueue) -> None:
-        self._reporter, self._tensors, self._room, self._queue = reporter, tensors, room, queue
+    def __init__(self, reporter: Reporter, tensors: Tensors, room: Room, checks: Checks) -> None:
+        self._reporter, self._tensors, self._room = reporter, tensors, room
+        self._queue, self._replayer = checks.queue, checks.replayer
         # Of the eager step that is under way, if the rules want it.
         self.eager: EagerFlow | None = None
         # A probe may know that the program has an optimizer, which has written to no parameter.
@@ -198,8 +199,7 @@ class RuleWatcher:
         step = None
         with tolerating():
             if window and call and call.length == 1:
-                self._room.check_replay(call.info.gives)
-                reruns = self._reruns(call.routine, window.arguments_of(call))
+                reruns = self._reruns(call.routine, self._replayer.arguments_of(window, call))
                 losses = reruns.flow.losses
                 step = DataflowStep(reruns, losses[0], end.step, ()) if losses else None
         spike = facts.Loss(end, list(history), step, kind.loss or kind.op)
