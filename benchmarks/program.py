@@ -14,7 +14,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.turns import BAD_STEP
-from tb_debugger_plugin.recording import Recording, load
+from tb_debugger_plugin import load
+from tb_debugger_plugin.recording.public import Recording
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parent.parent

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tb_debugger_plugin.probes.api import attach, collect_graphs, guard, log, pause, watch
     from tb_debugger_plugin.probes.errors import FindingError
     from tb_debugger_plugin.probes.profiling.api import profile, start_profiler_server
-    from tb_debugger_plugin.recording import load
+    from tb_debugger_plugin.recording.loading import load
 
 __all__ = [
     "FindingError",
@@ -28,7 +28,7 @@ __all__ = [
 ]
 _HOMES = {
     "compare": "comparison",
-    "load": "recording",
+    "load": "recording.loading",
     "profile": "probes.profiling.api",
     "start_profiler_server": "probes.profiling.api",
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.memory.worker import STEPS, WORKLOADS
 from benchmarks.program import ROOT
 from benchmarks.results import Result
-from tb_debugger_plugin.recording import load
+from tb_debugger_plugin import load
 
 WORKER = Path(__file__).with_name("worker.py")
 BAD_STEP = STEPS // 2

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.recording.runs import Run
 from benchmarks.turns import serve
-from tb_debugger_plugin.recording import load
+from tb_debugger_plugin import load
 
 
 def main(logdir):

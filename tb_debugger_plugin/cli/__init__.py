@@ -1,25 +1,17 @@
 """The `tb-debugger` command. A subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import importlib
 import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from tb_debugger_plugin.cli import compare, demo, profile, report, repro, run, saved_model
 from tb_debugger_plugin.cli.output import CommandError, say
 
-# Every call imports all of these, so they put off heavy imports until `run`.
-_SUBCOMMANDS = {
-    "run": run,
-    "report": report,
-    "repro": repro,
-    "compare": compare,
-    "saved-model": saved_model,
-    "profile": profile,
-    "demo": demo,
-}
+# The help imports all of these, so they put off heavy imports until `run`.
+_SUBCOMMANDS = ("run", "report", "repro", "compare", "saved-model", "profile", "demo")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,7 +19,7 @@ class _Parser(argparse.ArgumentParser):
         raise CommandError(f"{message} (see `{self.prog} --help`)", status=2)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(subcommands: Sequence[str]) -> argparse.ArgumentParser:
     # With abbreviations, argparse would find a script's own options ambiguous.
     parser = _Parser(
         prog="tb-debugger",
@@ -38,7 +30,8 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action="version", version=f"%(prog)s {version('tb-debugger-plugin')}"
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _SUBCOMMANDS.items():
+    for name in subcommands:
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         subparser = subparsers.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
@@ -60,7 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         given = argparse.Namespace(for_script=_take_local_rank(words))
-        arguments = _parser().parse_args(words, given)
+        # Whatever is imported here stays in the memory of the program that `run` starts.
+        chosen = [each for each in words[:1] if each in _SUBCOMMANDS]
+        arguments = _parser(chosen or _SUBCOMMANDS).parse_args(words, given)
         status: int = arguments.run(arguments)
     except CommandError as error:
         say(str(error))

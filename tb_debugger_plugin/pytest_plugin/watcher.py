@@ -16,7 +16,8 @@ from tb_debugger_plugin.probes.children.follower import Follower
 from tb_debugger_plugin.probes.children.launch import Launch
 from tb_debugger_plugin.probes.support.options import Options
 from tb_debugger_plugin.probes.support.process import News, process
-from tb_debugger_plugin.recording import Recording, load
+from tb_debugger_plugin.recording.loading import load
+from tb_debugger_plugin.recording.public import Recording
 
 _LONGEST_NAME = 80
 

@@ -1,6 +1,5 @@
 """What `load` gives. Users' code reads these, so fields may be added but never renamed."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 from tb_debugger_plugin.diagnosis import samples
 from tb_debugger_plugin.diagnosis.ranks import Report
 from tb_debugger_plugin.diagnosis.text import format_finding, format_received
-from tb_debugger_plugin.folders import local_folder
 from tb_debugger_plugin.messages.context import BATCH, Samples
 from tb_debugger_plugin.messages.events import Job
 from tb_debugger_plugin.messages.findings import Finding, Sighting
@@ -18,7 +16,6 @@ from tb_debugger_plugin.messages.log import Event
 from tb_debugger_plugin.messages.whereabouts import Counts, LibraryLine
 from tb_debugger_plugin.recording.history import History
 from tb_debugger_plugin.recording.kept_step import restoring
-from tb_debugger_plugin.recording.summary import Launch, Summary, launches, summarize
 from tb_debugger_plugin.tensors.decode import Array
 
 
@@ -152,44 +149,6 @@ class Recording:
     # running, finished, failed, interrupted or lost; and the exception or exit that ended it.
     status: str = ""
     error: str = ""
-
-
-def load(logdir: str | os.PathLike[str]) -> list[Recording]:
-    """The programs recorded at any depth under `logdir`, in the order that they started.
-
-    The ranks of a job come together, lowest first.
-    """
-    grouped = launches(summarize(local_folder(logdir)))
-    return [_recording(each, launch) for launch in grouped for each in launch.programs]
-
-
-def _recording(summary: Summary, launch: Launch) -> Recording:
-    start = summary.start
-    findings, warnings = (
-        tuple(
-            public_finding(each, launch.origin(summary, each), summary.folder)
-            for each in summary.listed(which)
-        )
-        for which in (False, True)
-    )
-    return Recording(
-        name=start.name,
-        framework=start.framework,
-        rank=start.rank,
-        steps=summary.steps,
-        findings=findings,
-        warnings=warnings,
-        watched=summary.is_watched,
-        verdict=summary.verdict,
-        status=summary.status.value,
-        error=summary.end.error if summary.end else "",
-        history=summary.history,
-        problems=summary.problems,
-        folder=summary.folder,
-        events=tuple(map(RecordedEvent.of, summary.log.events)),
-        dropped_events=summary.log.dropped,
-        job=start.job,
-    )
 
 
 def public_finding(

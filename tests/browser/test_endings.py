@@ -6,9 +6,9 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
+from tb_debugger_plugin import load
 from tb_debugger_plugin.cli import main
 from tb_debugger_plugin.messages.events import Job, ProgramEnd
-from tb_debugger_plugin.recording import load
 from tb_debugger_plugin.recording.writer import Writer
 from tests.cli.shell import Command, wait_until_ended
 from tests.support.forks import PRELOADS

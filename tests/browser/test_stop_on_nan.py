@@ -2,7 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tb_debugger_plugin.recording import load
+from tb_debugger_plugin import load
 from tests.browser.tab import Tab
 from tests.support.processes import TensorBoard, python, with_stock_wrapper
 

@@ -12,7 +12,7 @@ import sys
 import psutil
 import pytest
 
-from tb_debugger_plugin.recording import load
+from tb_debugger_plugin import load
 from tests.cli.shell import Command, wait_until_ended
 from tests.support.forks import PRELOADS, WITHOUT_TENSORFLOW
 from tests.support.processes import TensorBoard, python
@@ -32,6 +32,10 @@ def train(steps=6):
 GUILTY_LINE = 6
 TORCH = PRELOADS["torch"]
 QUIETLY = "    with contextlib.suppress(SystemExit): train()"
+UNNEEDED = re.compile(
+    r"cli\.(compare|demo|profile|report|repro|saved_model)|recording\.(reader|summary)"
+    r"|probes\.(keras\.torch_|replay|jax|tensorflow)|tfdbg|comparison|core|server|web"
+)
 
 
 def write(folder, ending):
@@ -39,23 +43,32 @@ def write(folder, ending):
     return folder / "train.py"
 
 
+def test_a_healthy_run_ends_well_and_has_imported_only_what_it_may_need(tmp_path):
+    script = write(tmp_path, "train(3)\nprint(*sys.modules)")
+    with Command("run", "--on-finding", "exit", script, cwd=tmp_path, preload=TORCH) as command:
+        ours = re.findall(r"tb_debugger_plugin\.(\S+)", command.finish(0))
+    assert {"probes.torch.probe", "diagnosis.nonfinite.explain", "recording.public"} <= set(ours)
+    assert not list(filter(UNNEEDED.match, ours))
+    (recording,) = load(tmp_path / "debugger_logs")
+    assert (recording.name, recording.steps, recording.findings) == ("train.py", 3, ())
+
+
 @pytest.mark.parametrize(
-    ("ending", "status"),
+    "ending",
     [
-        ("train(3)", 0),
-        ("try: train()\nexcept SystemExit: os.chdir('/')", 3),
-        ("try: train()\nfinally: 1 / 0", 3),
-        ("import atexit, contextlib\n@atexit.register\ndef late():\n" + QUIETLY, 3),
+        "try: train()\nexcept SystemExit: os.chdir('/')",
+        "try: train()\nfinally: 1 / 0",
+        "import atexit, contextlib\n@atexit.register\ndef late():\n" + QUIETLY,
     ],
-    ids=["healthy", "swallowed", "own exception", "in an exit handler"],
+    ids=["swallowed", "own exception", "in an exit handler"],
 )
-def test_exit_gives_status_3_for_a_finding_whatever_the_script_does(ending, status, tmp_path):
+def test_exit_gives_status_3_for_a_finding_whatever_the_script_does(ending, tmp_path):
     script = write(tmp_path, ending)
     with Command("run", "--on-finding", "exit", script, cwd=tmp_path, preload=TORCH) as command:
-        command.finish(status)
+        command.finish(3)
         assert not re.search(r'File ".*tb_debugger_plugin', command.stderr)
     (recording,) = load(tmp_path / "debugger_logs")
-    assert (recording.name, len(recording.findings)) == ("train.py", status == 3)
+    assert (recording.name, len(recording.findings)) == ("train.py", 1)
 
 
 def test_a_running_program_is_one_program_to_report_and_to_tensorboard(tmp_path):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tb_debugger_plugin.recording import heartbeat, load
+from tb_debugger_plugin import load
+from tb_debugger_plugin.recording import heartbeat
 from tests.support.forks import PRELOADS
 from tests.support.processes import PROGRAMS, python
 

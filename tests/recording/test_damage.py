@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tb_debugger_plugin import load
 from tb_debugger_plugin.cli import main
-from tb_debugger_plugin.recording import load
 from tb_debugger_plugin.recording.framing import FORMAT, Kind, Scan, frame
 from tb_debugger_plugin.recording.history import History
 from tests.recording.samples import begin, finding, record, send_steps, step_end

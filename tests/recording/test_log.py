@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from tb_debugger_plugin import load
 from tb_debugger_plugin.cli import main
 from tb_debugger_plugin.messages.log import Event, Level
-from tb_debugger_plugin.recording import load
 from tb_debugger_plugin.recording.writer import Writer
 from tb_debugger_plugin.sizes import MIN_DISK
 from tests.recording import samples

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tb_debugger_plugin import load
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.graph import Graph, SourceFile
-from tb_debugger_plugin.recording import load
 from tb_debugger_plugin.recording.framing import FORMAT, Kind, Scan, frame
 from tb_debugger_plugin.recording.history import History
 from tb_debugger_plugin.recording.reader import Reader

@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tb_debugger_plugin import load
 from tb_debugger_plugin.messages.events import Value
 from tb_debugger_plugin.messages.graph import Graph, TensorId
-from tb_debugger_plugin.recording import load
 from tb_debugger_plugin.recording.framing import FORMAT, MARKER, Kind, Scan, frame
 from tb_debugger_plugin.recording.history import ROW_SIZE, History
 from tb_debugger_plugin.recording.layout import Stream

@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tb_debugger_plugin import load
 from tb_debugger_plugin.messages.events import Content, ProgramEnd, StepEnd, StepStart, Value
 from tb_debugger_plugin.messages.findings import Finding
 from tb_debugger_plugin.messages.graph import Graph, SourceFile, StepKey, TensorId
-from tb_debugger_plugin.recording import load, writer
+from tb_debugger_plugin.recording import writer
 from tb_debugger_plugin.recording.folder import Folder
 from tb_debugger_plugin.recording.framing import Lost
 from tb_debugger_plugin.recording.history import History

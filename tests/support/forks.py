@@ -22,7 +22,7 @@ _SERVER = Path(__file__).parent.parent / "programs" / "fork_server.py"
 
 def _probe(framework):
     """Importing these changes nothing."""
-    parts = "cli", "recording", "probes.api", "probes.attachment", "probes.link.link"
+    parts = "cli.run", "probes.api", "probes.attachment", "probes.link.link"
     own = f"probes.{framework}.probe", f"probes.keras.on_{framework}"
     return [f"tb_debugger_plugin.{name}" for name in (*parts, *own)]
 
