@@ -12,7 +12,7 @@ from tb_debugger_plugin.core.debugger import Debugger
 from tb_debugger_plugin.flags import check_dump_dir, read_flags, read_logdirs
 from tb_debugger_plugin.server.admission import choose_token
 from tb_debugger_plugin.server.data_server import DataServer, PortError, check_port
-from tb_debugger_plugin.server.heap import freeze_imports
+from tb_debugger_plugin.server.heap import tune_collector
 from tb_debugger_plugin.server.recordings import Recordings
 from tb_debugger_plugin.server.tfdbg.client import StockClient
 from tb_debugger_plugin.server.tfdbg.dumper import Dumper
@@ -86,7 +86,7 @@ def check_flags(flags: argparse.Namespace) -> None:
 
 
 def load(context: base_plugin.TBContext) -> DebuggerPlugin:
-    freeze_imports()
+    tune_collector()
     try:
         return DebuggerPlugin(context)
     except PortError as error:

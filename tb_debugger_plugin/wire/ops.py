@@ -51,6 +51,8 @@ def unpack_ops(packed: pb.Ops) -> tuple[Op, ...]:
     frames = [Frame(texts[f.file], f.line, texts[f.function], f.library) for f in packed.frames]
     stacks = [tuple(frames[i] for i in stack.frames) for stack in packed.stacks]
 
+    # An output and the inputs that read it share one.
+    @functools.cache
     def tensor(op: int, slot: int, variant: int) -> TensorId:
         return TensorId(texts[op], slot, texts[variant])
 
