@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,6 +26,7 @@ HigherOrderOperator: Any = torch._ops.HigherOrderOperator
 
 current_node: Callable[[], Any] = _C._current_autograd_node
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+flatten: Callable[[Sequence[torch.Tensor]], torch.Tensor] = _C._nn.flatten_dense_tensors
 # A context in which no mode or subclass of the program's hears that we ask about a tensor.
 plainly: Callable[[], Any] = _C.DisableTorchFunction
 # The function that `backward` and `autograd.grad` both end in, as (module, attribute).
@@ -39,6 +40,12 @@ ROUTINE: tuple[tuple[Any, str], ...] = (
     (torch.nn.utils.clip_grad, "_clip_grads_with_norm_"),
     (torch.amp.GradScaler, "unscale_"),
     (torch.amp.GradScaler, "update"),
+)
+# What changes the attributes or tensors of the module that it is given, as (owner, attribute).
+MODULE_CHANGES: tuple[tuple[Any, str], ...] = (
+    *((torch.nn.Module, name) for name in ("__setattr__", "__delattr__", "_apply", "add_module")),
+    *((torch.nn.Module, name) for name in ("register_buffer", "register_parameter")),
+    (sys.modules.get("torch.nn.utils._named_member_accessor"), "swap_tensor"),
 )
 Dropout: Any = torch.nn.modules.dropout._DropoutNd
 BatchNorm: Any = torch.nn.modules.batchnorm._BatchNorm
@@ -270,18 +277,16 @@ def largest(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 def flattened(tensors: list[torch.Tensor]) -> torch.Tensor:
     """A copy of them all, in one kernel. They have one dtype and one device."""
-    flat: torch.Tensor = _C._nn.flatten_dense_tensors(tensors)
+    flat = flatten(tensors)
     return flat if len(tensors) > 1 else flat.clone()
 
 
 def is_transforming() -> bool:
     """Whether `torch.func`, `torch.jit.trace` or fake tensors are at work."""
-    is_wrapped = _C._functorch.peek_interpreter_stack() is not None
-    return (
-        is_wrapped
-        or _C._get_tracing_state() is not None
-        or _C._get_dispatch_mode(_FAKE) is not None
-    )
+    # A look at the stack of transforms would make it, and autograd would copy it for every node.
+    if _C._are_functorch_transforms_active() or _C._get_tracing_state():
+        return True
+    return _C._len_torch_dispatch_stack() > 1 and is_faking()
 
 
 @contextlib.contextmanager
@@ -360,11 +365,14 @@ class quietly:  # noqa: N801
         _open.remove(self)
 
 
-class only_reading(quietly):  # noqa: N801
-    """Quicker, for ops that write nothing and whose views go no further."""
+_NOT_READING = quietly._keys | _excluded_by(_C._AutoDispatchBelowADInplaceOrView)
 
-    __slots__ = ()
-    _keys = quietly._keys | _excluded_by(_C._AutoDispatchBelowADInplaceOrView)
+
+def only_reading() -> Any:
+    """With `plainly`, a quicker `quietly` for ops that write nothing, and whose views stay here."""
+    if _C._autograd._profiler_enabled() or _C._get_tracing_state():
+        return quietly()
+    return _C._ExcludeDispatchKeyGuard(_NOT_READING)
 
 
 _open: list[quietly] = []

@@ -152,6 +152,7 @@ class Calls:
                 self._tape.note_written(module, given)
                 changed = dict(large_buffers(module).items() - buffers.items())
             habits.changing.update(changed)
+            habits.outline = None
             habits.draws_on_host = not random.is_current()
             if habits.traced_calls == 1:
                 near = reach.reachable(internals.module_tree(module))

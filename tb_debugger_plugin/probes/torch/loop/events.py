@@ -32,6 +32,7 @@ class LoopEvents:
         self.boundary = training.boundary
         self.probe_state = training.probe_state
         self.assertions, self.cuda_graphs = Assertions(training), CudaGraphs(training)
+        self.saver = training.tape.saver
         self.is_on_its_thread = training.is_on_its_thread
         self._training, self._names = training, training.names
         self._calls = Calls(training.tracer, training.reader)
@@ -165,6 +166,12 @@ class LoopEvents:
             unscaled = training.may_have_unscaled_gradients
             training.rules.on_routine("clip_grad_value_", args, kwargs, unscaled)
 
+    @shielded
+    def before_module_changes(self) -> None:
+        """On any thread."""
+        with internals.plainly():
+            self.saver.before_change()
+
     def on_set_mode(self) -> None:
         self._training.rules.modes.was_set = True
 
@@ -276,6 +283,7 @@ class LoopEvents:
     def wrap_compiled(self, graph: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
         training, name = self._training, f"compiled_region_{self._regions}"
         self._regions += 1
+        self.saver.may_put_off = False
         note("compiled", f"Compiled {name}, with {len(graph.graph.nodes):,} nodes")
         region, state = Region(name, graph, training.tracer), self.probe_state
 

@@ -17,7 +17,8 @@ from tb_debugger_plugin.probes.torch.loop.evaluation import Evaluation
 from tb_debugger_plugin.probes.torch.loop.tape_reader import Need, TapeReader
 from tb_debugger_plugin.probes.torch.loop.verdicts import Verdicts
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
-from tb_debugger_plugin.probes.torch.model.step_stats import StepStats, total_norm
+from tb_debugger_plugin.probes.torch.model.step_stats import StepStats
+from tb_debugger_plugin.probes.torch.norm import total_norm
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.harm_search import HarmSearch

@@ -28,6 +28,7 @@ _is_compiling = torch.compiler.is_compiling
 # As that, but False under `torch.export` where that runs the code itself.
 _is_tracing = torch.compiler.is_dynamo_compiling
 _BCE = nn.BCELoss
+_ABSENT = object()
 
 
 class Hooks:
@@ -49,6 +50,7 @@ class Hooks:
                 internals.script_as(wrapper, name)
         patches.wrap(nn.utils, "clip_grad_value_", self._clip_by_value)
         patches.wrap(nn.Module, "train", self._set_mode)
+        self._hook_changes()
         internals.admit_higher_order_operators(patches)
         self._hook_optimizers()
         self._hook_cuda_graphs()
@@ -56,11 +58,17 @@ class Hooks:
 
     def _module_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
         events, state = self._events, self._state
+        is_stock = call is nn.Module._wrapped_call_impl
 
         @dynamo.passes_through
-        def module_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             # Nearly every call ends here, so it asks first what is quickest to ask.
-            if _is_tracing() or (state.is_in_hidden_call and type(module) is not _BCE):
+            if _is_tracing():
+                return call(module, *args, **kwargs)
+            if state.is_in_hidden_call and type(module) is not _BCE:
+                if is_stock and module._compiled_call_impl is None:
+                    # This is all that PyTorch's own would do, so the wrapper adds no frame.
+                    return module._call_impl(*args, **kwargs)
                 return call(module, *args, **kwargs)
             if _is_compiling():
                 return call(module, *args, **kwargs)
@@ -123,6 +131,29 @@ class Hooks:
             return train(*args, **kwargs)
 
         return set_mode
+
+    def _hook_changes(self) -> None:
+        with internals.optional(self._patches) as own:
+            for owner, name in internals.MODULE_CHANGES:
+                own.wrap(owner, name, self._change)
+            self._events.saver.may_put_off = True
+
+    def _change(self, change: Callable[..., Any]) -> Callable[..., Any]:
+        events, followed, sets = (
+            self._events,
+            self._events.saver.followed,
+            change.__name__ == "__setattr__",
+        )
+
+        def change_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if not _is_compiling() and id(module) in followed:
+                # A trainer sets every module's mode at every step.
+                is_same = sets and len(args) == 2 and vars(module).get(args[0], _ABSENT) is args[1]
+                if not is_same:
+                    events.before_module_changes()
+            return change(module, *args, **kwargs)
+
+        return dynamo.passes_through(dynamo.with_own_code(change_module))
 
     def _asserting(self, name: str, launch: Callable[..., Any]) -> Callable[..., Any]:
         check = self._events.assertions.check

@@ -92,6 +92,8 @@ class TapeReader:
         if need is Need.IF_NEW and any(isinstance(each, BackwardEntry) for each in entries):
             # It needs the graph, and so the calls that were finite.
             entries = self._tape.entries
+        with internals.quietly():
+            self._tape.saver.save_pending()
         last, with_gradients = last_call(entries), need is Need.GRADIENTS
         replay = Replay(self._tracer, self._state, self._search, entries)
         if self._peers.used_other_thread:

@@ -269,7 +269,7 @@ class Training:
         if not self.is_calm():
             with internals.quietly():
                 self._show_backward(losses)
-        with internals.only_reading():
+        with internals.plainly(), internals.only_reading():
             numbers = stats.measure(losses, self.tape.summarize())
         if stats.has_bad_loss or stats.has_bad_gradients or stats.state_has_changed:
             with interrupts.held():
@@ -373,6 +373,8 @@ class Training:
             kind = Kind.DEFERRED
         if self.tape.entries:
             self.tape.catch_up()
+            with internals.quietly():
+                self.tape.saver.save_pending()
             if kind is Kind.TRACED and len(self.tape.summaries):
                 self.reader.read()
             if kind is not Kind.DEFERRED and self.tape.tensors.has_parameters:

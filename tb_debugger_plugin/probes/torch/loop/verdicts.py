@@ -23,9 +23,9 @@ from tb_debugger_plugin.probes.torch.dataflow.context import context_of, name_th
 from tb_debugger_plugin.probes.torch.loop.step_kinds import StepKinds
 from tb_debugger_plugin.probes.torch.loop.tape_reader import TapeReader
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
-from tb_debugger_plugin.probes.torch.model.step_stats import total_norm
 from tb_debugger_plugin.probes.torch.model.trainers import trainer_counts
 from tb_debugger_plugin.probes.torch.model.updates import Updates
+from tb_debugger_plugin.probes.torch.norm import total_norm
 from tb_debugger_plugin.probes.torch.replay.keeper import Keeper
 from tb_debugger_plugin.probes.torch.state import Kind
 from tb_debugger_plugin.probes.torch.tape.entries import CALL

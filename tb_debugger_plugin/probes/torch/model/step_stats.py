@@ -14,6 +14,7 @@ from tb_debugger_plugin.messages.events import StepEnd
 from tb_debugger_plugin.probes.support.process import note_skipped_update
 from tb_debugger_plugin.probes.torch import elements
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
+from tb_debugger_plugin.probes.torch.norm import Norm, total_norm
 from tb_debugger_plugin.probes.torch.summaries import Summaries
 
 _GRADIENT, _IS_SPARSE = attrgetter("grad"), attrgetter("is_sparse")
@@ -40,6 +41,7 @@ class StepStats:
         self._kinds: dict[int, int] = {}
         # The ids of the parameters, if all are plain.
         self._plain: list[int] | None = None
+        self._of_gradients, self._of_parameters, self._of_buffers = Norm(), Norm(), Norm()
 
     def note_scaling(self, losses: Any, scaled: Any) -> None:
         table = self._unscaled
@@ -60,19 +62,21 @@ class StepStats:
 
     def measure(self, losses: Sequence[Any], summaries: Summaries) -> list[float]:
         """This is the step's one read. It gives all of the numbers, the earlier ones too."""
-        parameters, gradients = self._tensors()
+        parameters, gradients, which = self._tensors()
         buffers = self._state.buffers()
-        buffers, apart = buffers and elements.all_floats(buffers), {}
+        buffers, apart, plain = buffers and elements.all_floats(buffers), {}, self._plain
         if self._kinds:
             # Each that was not finite before is looked at alone, so that it hides no other.
             known = (each for each in parameters + buffers if id(each) in self._kinds)
             apart = {id(each): summaries.add_range(each) or 0 for each in known}
         spoiled = apart.keys() & map(id, parameters) if apart else ()
         if apart:
-            parameters = [each for each in parameters if id(each) not in apart]
+            parameters, plain = [each for each in parameters if id(each) not in apart], None
             buffers = [each for each in buffers if id(each) not in apart]
-        of_gradients, of_parameters = summaries.add_norm(gradients), summaries.add_norm(parameters)
-        of_buffers = summaries.add_norm(buffers) if buffers else slice(0)
+        self._of_gradients.queue(summaries, gradients, which)
+        self._of_parameters.queue(summaries, parameters, plain)
+        if buffers:
+            self._of_buffers.queue(summaries, buffers, list(map(id, buffers)))
         of_loss = summaries.add_number(losses)
         of_scaled = summaries.add_number(self._scaled) if self._scaled else None
         numbers = summaries.read()
@@ -81,14 +85,15 @@ class StepStats:
         self._scaled, self.scale = [], 1.0
         if self.loss and of_scaled is not None and 0 < abs(numbers[of_scaled]) < math.inf:
             self.scale = abs(numbers[of_scaled] / self.loss)
-        self.gradient_norm = _total(numbers[of_gradients], gradients)
+        self.gradient_norm = self._of_gradients.value(numbers, gradients)
         if self.gradient_norm:
             self.gradient_norm /= self.scale
-        self.parameter_norm = _total(numbers[of_parameters], parameters)
+        self.parameter_norm = self._of_parameters.value(numbers, parameters)
         self.has_bad_loss = not math.isfinite(self.loss or 0)
         self.has_bad_gradients = not math.isfinite(self.gradient_norm or 0)
         self.state_has_changed = False
-        is_finite = math.isfinite(sum(numbers[of_buffers], self.parameter_norm or 0))
+        buffer_norm = self._of_buffers.value(numbers, buffers) if buffers else 0
+        is_finite = math.isfinite((self.parameter_norm or 0) + (buffer_norm or 0))
         if self._kinds or not is_finite:
             kinds = {
                 key: elements.kinds_between(*numbers[at : at + 2]) for key, at in apart.items()
@@ -118,30 +123,21 @@ class StepStats:
         if any(kinds[key] for key in spoiled):
             self.parameter_norm = math.nan if any(kinds[key] & NAN for key in spoiled) else math.inf
 
-    def _tensors(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The parameters and their gradients. Whether they are plain tensors is asked only once."""
+    def _tensors(self) -> tuple[list[Tensor], list[Tensor], object]:
+        """The parameters, their gradients, and a key that tells which of them have one.
+
+        Whether they are plain tensors is asked only once.
+        """
         found = self._state.parameters()
         if self._plain != (ids := list(map(id, found))):
             is_plain = all(each.is_leaf and elements.floats(each) is each for each in found)
             self._plain = ids if is_plain else None
         if self._plain is None:
             gradients = (each.grad for each in found if each.is_leaf)
-            return elements.all_floats(found), elements.all_floats(gradients)
-        given = [each for each in map(_GRADIENT, found) if each is not None]
-        return found, elements.all_floats(given) if any(map(_IS_SPARSE, given)) else given
-
-
-def total_norm(items: Iterable[Any]) -> float | None:
-    """The 2-norm of these tensors together. None if none of them holds floats."""
-    summaries, tensors = Summaries(), elements.all_floats(items)
-    summaries.add_norm(tensors)
-    return _total(summaries.read(), tensors)
-
-
-def _total(norms: list[float], tensors: list[Tensor]) -> float | None:
-    if not math.isfinite(total := sum(norms)):
-        if math.isnan(total):
-            return math.nan
-        # Squares overflow long before the numbers do, just as a divergence gets interesting.
-        norms = [elements.wide_norm(each) for each in tensors if each.numel()]
-    return math.hypot(*norms) if norms else None
+            return elements.all_floats(found), elements.all_floats(gradients), None
+        given = list(map(_GRADIENT, found))
+        if type(None) in (kinds := list(map(type, given))):
+            given = [each for each in given if each is not None]
+        if any(map(_IS_SPARSE, given)):
+            return found, elements.all_floats(given), None
+        return found, given, (self._plain, kinds)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tb_debugger_plugin.probes.torch.elements import ATOMS, FLOATS
+from tb_debugger_plugin.probes.torch.norm import Norm
 from tb_debugger_plugin.probes.torch.summaries import Summaries
 
 # The program may have dropped what is held here.
@@ -32,6 +33,7 @@ class Backlog:
         # A call's results keep its whole graph alive, so there is room for only one such call.
         self.holds_graph = False
         self._numbers: list[Tensor] = []
+        self._norm = Norm()
         self._room = _MAX_BYTES
         # By id, large tensors that have been refused. One that comes again is a data set.
         self._lasting = weakref.WeakValueDictionary[int, Tensor]()
@@ -83,7 +85,7 @@ class Backlog:
             # A tensor with no memory has no address.
             is_readable = all(map(Tensor.data_ptr, self._numbers))
             if is_readable:
-                summaries.add_norm(self._numbers)
+                self._norm.queue(summaries, self._numbers, len(self._numbers))
         except RuntimeError:
             return False
         return is_readable

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tb_debugger_plugin.probes.torch.ops import op_names
+from tb_debugger_plugin.probes.torch.tape.module_state import Outline
 
 
 @dataclass(slots=True)
@@ -18,6 +19,10 @@ class Habits:
     written: Sequence[int] = ()
     # The places of the modules in it whose large buffers it changes.
     changing: set[int] = field(default_factory=set)
+    # While the saving of its state can be put off.
+    outline: Outline | None = None
+    # By its `training`, whether a call changed attributes or weights in a way that no hook hears.
+    changes_unheard: dict[bool, bool] = field(default_factory=dict)
     # Whether it drew from Python's or NumPy's generator when it was last traced.
     draws_on_host: bool = True
     # The program's own random generators that it can reach.

@@ -1,8 +1,10 @@
-"""What a call of a module may change in it, saved at every call and so saved quickly."""
+"""What a call of a module may change in it."""
 
+import itertools
 import operator
-from collections.abc import Callable, Container, Iterator
-from typing import Any
+import weakref
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,8 @@ _SAVED = (type(None), bool, int, float, str, Tensor)
 _OWN_TO_PYTORCH = vars(nn.Module()).keys() - {"training"}
 # `functional_call` lends a module other weights, and a lazy module has none yet.
 _NO_WEIGHTS = Tensor, nn.UninitializedParameter
+_TABLE = operator.attrgetter("__dict__")
+_PARAMETERS, _BUFFERS = map(operator.itemgetter, ("_parameters", "_buffers"))
 _MAX_LAYOUTS = 4_096
 # A larger buffer is saved only if a traced call has changed it. Versions would not tell.
 _SMALL_BUFFER = 1 << 14
@@ -24,53 +28,74 @@ _Layout = tuple[tuple[str, ...], Callable[[dict[str, Any]], tuple[Any, ...]]]
 _layouts: dict[tuple[type, int], _Layout] = {}
 
 
+class Outline(NamedTuple):
+    """What every call has to know of a model, for as long as none of its modules changes."""
+
+    made_at: int
+    devices: tuple[torch.device, ...]
+    # Each module that has buffers, and whether it changes its large ones.
+    with_buffers: list[tuple[weakref.ref[nn.Module], bool]]
+
+    @classmethod
+    def of(cls, modules: list[Any], changing: Container[int], made_at: int) -> "Outline | None":
+        """None if they could not be called again."""
+        # TorchScript keeps a module's tensors out of Python's reach.
+        if any(issubclass(kind, ScriptModule) for kind in set(map(type, modules))):
+            return None
+        tables = list(map(_TABLE, modules))
+        parameters = _parameters_in(tables)
+        if not set(map(type, parameters)).isdisjoint(_NO_WEIGHTS):
+            return None
+        devices = (parameters[0].device, parameters[-1].device) if parameters else ()
+        places = itertools.compress(itertools.count(), map(_BUFFERS, tables))
+        return cls(made_at, devices, [(weakref.ref(modules[i]), i in changing) for i in places])
+
+
 class ModuleState:
-    """The plain attributes and small buffers of a module and all inside it."""
+    """The small buffers of a module and all inside it, and after `save` their plain attributes."""
 
     __slots__ = (
-        *("_buffers", "_copies", "_layouts", "_values", "_weights"),
-        *("can_run_again", "devices", "forwards"),
+        *("_buffers", "_copies", "_forwards", "_layouts", "_values", "_weights"),
+        *("has_ended", "is_saved", "outline"),
     )
 
-    def __init__(self, root: nn.Module, changing: Container[int]) -> None:
-        self._layouts: list[_Layout] = []
-        self._values: list[tuple[Any, ...]] = []
-        # Lightning gives a module another `forward` for one call, to pass it through DDP.
-        self.forwards: list[tuple[int, Any]] = []
-        self._buffers: list[tuple[int, str, Tensor]] = []
-        parameters: list[Any] = []
-        for place, module in enumerate(internals.module_tree(root)):
-            table = vars(module)
+    def __init__(self, outline: Outline) -> None:
+        self.outline, self.is_saved, self.has_ended = outline, False, False
+        self._values: Sequence[tuple[Any, ...]] = ()
+        self._buffers: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
+        for reference, are_changing in outline.with_buffers:
+            for name, buffer in getattr(reference(), "_buffers", {}).items():
+                if type(buffer) is Tensor and (are_changing or buffer.numel() <= _SMALL_BUFFER):
+                    self._buffers.append((reference, name, buffer))
+        self._copies = self._copy_buffers() if self._buffers else ()
+
+    def save(self, modules: list[Any]) -> None:
+        tables, layouts, values = list(map(_TABLE, modules)), [], []
+        for module, table in zip(modules, tables, strict=True):
             try:
                 layout = _layouts[type(module), len(table)]
-                values = layout[1](table)
+                values.append(layout[1](table))
             except KeyError:
-                # TorchScript keeps a module's tensors out of Python's reach.
-                if isinstance(module, ScriptModule):
-                    self.can_run_again = False
-                    return
                 layout = _learn(module)
-                values = layout[1](table)
-            self._layouts.append(layout)
-            self._values.append(values)
-            if "forward" in table:
-                self.forwards.append((place, table["forward"]))
-            if own := table["_parameters"]:
-                parameters += own.values()
-            if own := table["_buffers"]:
-                self._note_buffers(place, own, place in changing)
-        kinds = set(map(type, parameters))
-        if type(None) in kinds:
-            parameters = [each for each in parameters if each is not None]
-        self.can_run_again = kinds.isdisjoint(_NO_WEIGHTS)
-        self.devices = (parameters[0].device, parameters[-1].device) if parameters else ()
-        self._weights = _fingerprint(parameters)
-        self._copies = self._copy_buffers() if self._buffers else []
+                values.append(layout[1](table))
+            layouts.append(layout)
+        # Lightning gives a module another `forward` for one call, to pass it through DDP.
+        in_call = () if self.has_ended else enumerate(tables)
+        self._forwards = [(i, each["forward"]) for i, each in in_call if "forward" in each]
+        self._weights = _fingerprint(_parameters_in(tables))
+        self._layouts, self._values, self.is_saved = layouts, values, True
+
+    def is_current(self, root: nn.Module) -> bool:
+        now = ModuleState(self.outline._replace(with_buffers=[]))
+        now.save(internals.module_tree(root))
+        ids = [list(map(id, itertools.chain(*each._values))) for each in (self, now)]
+        return ids[0] == ids[1] and self._weights == now._weights
 
     def end_call(self, root: nn.Module) -> None:
         """A `forward` keeps its module alive, so only one that has gone is held."""
-        now = [vars(each).get("forward") for each in internals.module_tree(root)]
-        self.forwards = [(at, old) for at, old in self.forwards if now[at : at + 1] != [old]]
+        if self._forwards:
+            now = [vars(each).get("forward") for each in internals.module_tree(root)]
+            self._forwards = [(at, old) for at, old in self._forwards if now[at : at + 1] != [old]]
 
     @property
     def held_bytes(self) -> int:
@@ -97,10 +122,11 @@ class ModuleState:
         modules = internals.module_tree(root)
         for module, (names, _), values in zip(modules, self._layouts, self._values, strict=True):
             vars(module).update(zip(names, _replaced(values, replace), strict=True))
-        for place, forward in self.forwards:
+        for place, forward in self._forwards:
             vars(modules[place])["forward"] = forward
-        for place, name, buffer in self._buffers:
-            internals.own_tensors(modules[place])[1][name] = replace(buffer)
+        for reference, name, buffer in self._buffers:
+            if (module := reference()) is not None:
+                internals.own_tensors(module)[1][name] = replace(buffer)
 
     def buffers(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each with a copy of what it held."""
@@ -109,13 +135,8 @@ class ModuleState:
             for buffer, part in zip(group, parts, strict=True):
                 yield buffer, part.view(buffer.shape)
 
-    def _note_buffers(self, place: int, buffers: dict[str, Any], are_changing: bool) -> None:
-        for name, buffer in buffers.items():
-            if type(buffer) is Tensor and (are_changing or buffer.numel() <= _SMALL_BUFFER):
-                self._buffers.append((place, name, buffer))
-
     def _copy_buffers(self) -> list[tuple[list[Tensor], Tensor]]:
-        with internals.quietly():
+        with internals.plainly(), internals.only_reading():
             dense = [each for _, _, each in self._buffers if elements.readable(each) is each]
             groups = internals.by_device_and_dtype(dense)
             return [(each, internals.flattened(each)) for each in groups]
@@ -146,6 +167,11 @@ def _learn(module: nn.Module) -> _Layout:
         _layouts.clear()
     layout = _layouts[type(module), len(table)] = tuple(names), operator.itemgetter(*names)
     return layout
+
+
+def _parameters_in(tables: list[dict[str, Any]]) -> list[Tensor]:
+    owned = filter(None, map(_PARAMETERS, tables))
+    return [each for own in owned for each in own.values() if each is not None]
 
 
 def _fingerprint(parameters: list[Tensor]) -> tuple[int, int]:

@@ -34,7 +34,7 @@ from tb_debugger_plugin.probes.torch.tape.entries import (
 )
 from tb_debugger_plugin.probes.torch.tape.habits import Habits, KnownHabits
 from tb_debugger_plugin.probes.torch.tape.linker import Linker
-from tb_debugger_plugin.probes.torch.tape.module_state import ModuleState
+from tb_debugger_plugin.probes.torch.tape.module_saver import ModuleSaver
 from tb_debugger_plugin.probes.torch.tape.randomness import (
     GeneratorState,
     HostRandomState,
@@ -67,7 +67,7 @@ class Tape:
         self.summaries = Summaries()
         self.tensors, self.backlog = tensors, Backlog()
         self._linker = Linker(tensors, self.summaries)
-        self.habits = KnownHabits()
+        self.habits, self.saver = KnownHabits(), ModuleSaver()
         self._called: set[int] = set()
         self._held: list[Any] = []
         self._steps, self._names = steps, names
@@ -133,6 +133,8 @@ class Tape:
                 return entry
             entry.held = None
             self.catch_up()
+        if operator.written and self.saver.pending:
+            self._before_writing(operator.results(args, kwargs, None))
         self._linker.begin_op(
             entry, args, kwargs, self._steps.awaits_update and self._names.scope is ROOT
         )
@@ -161,8 +163,7 @@ class Tape:
         """None for a module that could not be called again, so that its ops have to be noted."""
         state, backlog = None, self.backlog
         if isinstance(function, nn.Module):
-            state = ModuleState(function, habits.changing)
-            if not state.can_run_again:
+            if (state := self.saver.begin_call(function, habits)) is None:
                 return None
             if id(function) in self._called:
                 self.tensors.held_bytes += state.held_bytes
@@ -187,7 +188,8 @@ class Tape:
             backlog.work.append((self._linker.begin_call, entry, given))
         entry.given = tensors, internals.versions_of(tensors)
         if self.tensors.holds_leaves:
-            entry.random = RandomState([*map(_DEVICE, tensors), *(state.devices if state else ())])
+            devices = state.outline.devices if state else ()
+            entry.random = RandomState([*map(_DEVICE, tensors), *devices])
             if state and habits.draws_on_host:
                 entry.host_random = HostRandomState()
             if habits.generators:
@@ -217,8 +219,10 @@ class Tape:
         if given and internals.versions_of(given[0]) != given[1]:
             written = self.note_written(entry.function(), given)
             self.catch_up(written)
-        if entry.state and entry.state.forwards and (function := entry.function()) is not None:
-            entry.state.end_call(function)
+        if state := entry.state:
+            state.has_ended = True
+            if state.is_saved and (function := entry.function()) is not None:
+                self.saver.end_call(function, self.habits.of(function), state)
         if output is None:
             self.catch_up()
             with internals.quietly():
@@ -318,6 +322,7 @@ class Tape:
     def lose(self, tensors: Iterable[Tensor]) -> None:
         """Something that no replay repeats is about to write them."""
         self.catch_up()
+        self.saver.save_pending()
         self._serial += 1
         self._linker.has_changes = True
         self.tensors.lose(tensors, self._serial)
@@ -329,19 +334,28 @@ class Tape:
         self._carried, self._linker.has_changes = len(self.entries), False
         self._called, self._held = set(), []
         self.tensors.keep_only(self.entries)
+        if self.entries:
+            with internals.quietly():
+                self.saver.save_pending()
+        self.saver.pending = []
         # A mask would be there again, and cost every step a second read.
         self.backlog.reset(was_finite and self.tensors.holds_leaves and not self.entries)
 
     def drop_backlog(self) -> None:
         """It has been read, and was finite."""
         self.entries, self._held, self._called, self._linker.has_changes = [], [], set(), False
-        self.tensors.held_bytes = 0
+        self.tensors.held_bytes, self.saver.pending = 0, []
         self.backlog.reset(is_open=True)
 
     def clear(self) -> None:
         self.entries = []
         self.summaries.clear()
         self.cut()
+
+    def _before_writing(self, tensors: Iterable[Any]) -> None:
+        """One with a graph, such as a loss that is added to, is no weight."""
+        if any(getattr(each, "is_leaf", False) for each in tensors):
+            self.saver.save_pending()
 
     def _entry(self, kind: type[E], marks: Sequence[frames.Mark]) -> E:
         self._serial += 1
