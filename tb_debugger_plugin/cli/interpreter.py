@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tb_debugger_plugin.cli.output import CommandError
+from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.support.exceptions import exit_status, hide_our_frames
 
 
@@ -138,6 +139,7 @@ def _become(target: Target) -> None:
 
 def _run_module(name: str, alter_argv: bool) -> None:
     # What `python -m` calls. The public `run_module` takes `__main__` away when it returns.
+    frames.start_program()
     runpy._run_module_as_main(name, alter_argv)  # type: ignore[attr-defined]
 
 
@@ -152,6 +154,7 @@ def _run_file(file: str, source: bytes) -> None:
         code = compile(source, file, "exec", dont_inherit=True)
     namespace = vars(sys.modules["__main__"])
     namespace.update(__file__=file, __cached__=None, __loader__=loader)
+    frames.start_program()
     exec(code, namespace)  # noqa: S102
 
 

@@ -39,6 +39,13 @@ class _IsUsers(dict[str, bool]):
 
 
 is_users = _IsUsers()
+_launcher: CodeType | None = None
+
+
+def start_program() -> None:
+    """The caller is about to run the program, whose stacks end there."""
+    global _launcher  # noqa: PLW0603
+    _launcher = sys._getframe(1).f_code
 
 
 def is_ours(path: str) -> bool:
@@ -60,8 +67,8 @@ def mark(frame: FrameType | None, fence: CodeType | None = None) -> Mark | None:
 def marks(frame: FrameType | None) -> list[Mark]:
     """Of every frame, from the innermost."""
     found = []
-    while frame is not None:
-        found.append((frame.f_code, frame.f_lasti))
+    while frame is not None and (code := frame.f_code) is not _launcher:
+        found.append((code, frame.f_lasti))
         frame = frame.f_back
     return found
 
@@ -103,7 +110,7 @@ def stack(frame: FrameType | None, fence: CodeType | None = None, outer: Stack =
     `outer` takes the place of the frames from one of `fence` outwards.
     """
     frames = []
-    while frame is not None and frame.f_code is not fence:
+    while frame is not None and frame.f_code is not _launcher and frame.f_code is not fence:
         if not is_ours(frame.f_code.co_filename):
             frames.append(_frame(frame.f_code, frame.f_lineno))
         frame = frame.f_back

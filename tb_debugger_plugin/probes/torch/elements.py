@@ -161,7 +161,8 @@ def _is_ordinary(tensor: Tensor) -> bool:
     ):
         return False
     try:
-        return tensor.untyped_storage().data_ptr() != 0
+        # With no memory, its address is only its offset.
+        return tensor.data_ptr() > tensor.storage_offset() * tensor.element_size()
     except RuntimeError:
         return False
 

@@ -33,6 +33,10 @@ plainly: Callable[[], Any] = _C.DisableTorchFunction
 ENGINE = torch.autograd, "_engine_run_backward"
 # Where Python calls each op that asserts on the device, as (owner, attribute).
 ASSERTING = (_C._nn, "binary_cross_entropy"), (torch, "multinomial"), (torch.Tensor, "multinomial")
+# What gives a backward pass its first gradients.
+SEEDS = torch.autograd, "_make_grads"
+# Where Python calls the commonest loss, and the operator that stands for all of its ops.
+CROSS_ENTROPY, CROSS_ENTROPY_OP = (_C._nn, "cross_entropy_loss"), torch.ops.aten.cross_entropy_loss
 # What works on gradients that have been measured, and cannot spoil finite ones.
 ROUTINE: tuple[tuple[Any, str], ...] = (
     (torch.optim.Optimizer, "zero_grad"),

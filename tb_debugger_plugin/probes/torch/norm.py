@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import torch
@@ -14,9 +14,7 @@ from tb_debugger_plugin.probes.torch.summaries import MANY, Summaries
 
 # A larger tensor is not worth copying.
 _SMALL = 1 << 14
-# By dtype and `is_cpu`, where a dot product is several times quicker than a norm.
-_FOR_DOTS = frozenset({(torch.float32, True), (torch.float64, True)})
-_KIND = attrgetter("dtype", "is_cpu")
+_WIDE = torch.float32, torch.float64
 
 # What picks some of the tensors, and what makes one vector of those.
 _Join: TypeAlias = tuple[Callable[[Sequence[Tensor]], Any], Callable[[Any], Tensor]]
@@ -30,45 +28,44 @@ class Norm:
         self._joins: list[_Join] = []
         # The places of the other tensors, by device and dtype.
         self._groups: list[list[int]] = []
-        self._squares = self._norms = slice(0)
+        self._places = slice(0)
 
     def queue(self, summaries: Summaries, tensors: Sequence[Tensor], key: object = None) -> None:
         """They are from `elements.floats`. Give the last `key` again for tensors like the last."""
-        if key is None or key != self._key or not self._has_queued(summaries, tensors):
-            self._plan(tensors)
-            self._key = key
-            self._queue(summaries, tensors, [join(pick(tensors)) for pick, join in self._joins])
+        if key is not None and key == self._key:
+            try:
+                self._places = summaries.add(self._parts(tensors))
+                return
+            except RuntimeError:
+                # A parameter can be given another shape, dtype or device.
+                pass
+        self._plan(tensors)
+        self._places, self._key = summaries.add(self._parts(tensors)), key
 
     def value(self, numbers: Sequence[float], tensors: Sequence[Tensor]) -> float | None:
         """From the read that followed `queue`. None for no tensors."""
-        parts = [math.sqrt(sum(numbers[self._squares])), *numbers[self._norms]]
-        if not math.isfinite(total := sum(parts)):
-            if math.isnan(total):
-                return math.nan
+        parts, squares = numbers[self._places], len(self._joins)
+        total = math.sqrt(sum(parts[:squares]))
+        if self._groups:
+            total = math.nan if math.isnan(sum(parts)) else math.hypot(total, *parts[squares:])
+        if total == math.inf:
             # Squares overflow long before the numbers do, just as a divergence gets interesting.
-            parts = [elements.wide_norm(each) for each in tensors if each.numel()]
-        return math.hypot(*parts) if tensors else None
+            return math.hypot(*(elements.wide_norm(each) for each in tensors if each.numel()))
+        return total if tensors else None
 
-    def _has_queued(self, summaries: Summaries, tensors: Sequence[Tensor]) -> bool:
-        """False if the plan no longer fits. A parameter can get another shape, dtype or device."""
-        try:
-            vectors = [join(pick(tensors)) for pick, join in self._joins]
-            if fits := _FOR_DOTS.issuperset(map(_KIND, vectors)):
-                self._queue(summaries, tensors, vectors)
-        except RuntimeError:
-            return False
-        return fits
-
-    def _queue(
-        self, summaries: Summaries, tensors: Sequence[Tensor], vectors: Sequence[Tensor]
-    ) -> None:
-        norms = []
+    def _parts(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """A square for each join, and then a norm for each of the other tensors."""
+        parts = []
+        for pick, join in self._joins:
+            vector = join(pick(tensors))
+            if not _suits_dot(vector):
+                raise RuntimeError("The plan is for other tensors.")
+            parts.append(vector.dot(vector))
         for places in self._groups:
             group = list(map(tensors.__getitem__, places))
             is_real = not (group[0].is_complex() or group[0].element_size() == 1)
-            norms += internals.norms(group if is_real else list(map(elements.real, group)))
-        self._squares = summaries.add(list(map(torch.dot, vectors, vectors)))
-        self._norms = summaries.add(norms)
+            parts += internals.norms(group if is_real else list(map(elements.real, group)))
+        return parts
 
     def _plan(self, tensors: Sequence[Tensor]) -> None:
         groups = defaultdict(list)
@@ -76,7 +73,7 @@ class Norm:
             groups[each.device, each.dtype].append(place)
         self._key, self._joins, self._groups = None, [], []
         for places in groups.values():
-            if _KIND(tensors[places[0]]) in _FOR_DOTS:
+            if _suits_dot(tensors[places[0]]):
                 self._joins += _joins(tensors, places)
             else:
                 self._groups.append(places)
@@ -87,6 +84,11 @@ def total_norm(items: Iterable[Any]) -> float | None:
     norm, summaries, tensors = Norm(), Summaries(), elements.all_floats(items)
     norm.queue(summaries, tensors)
     return norm.value(summaries.read(), tensors)
+
+
+def _suits_dot(tensor: Tensor) -> bool:
+    """There, a dot product is quicker than a norm."""
+    return tensor.is_cpu and tensor.dtype in _WIDE
 
 
 def _joins(tensors: Sequence[Tensor], places: Iterable[int]) -> Iterator[_Join]:

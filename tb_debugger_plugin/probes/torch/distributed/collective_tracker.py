@@ -117,7 +117,12 @@ class CollectiveTracker:
 
     def settle(self, items: Iterable[Any]) -> None:
         """These are about to be used, so whatever was to fill them has done so."""
-        for item in items if self.awaited.entries else ():
+        if self.awaited.entries:
+            with internals.quietly():
+                self._settle(items)
+
+    def _settle(self, items: Iterable[Any]) -> None:
+        for item in items:
             tensor = elements.floats(item)
             if tensor is None or not (arrivals := self.awaited.get(tensor)):
                 continue

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.torch import elements, internals, reach
 from tb_debugger_plugin.probes.torch.loop.tape_reader import TapeReader
 from tb_debugger_plugin.probes.torch.ops import op_names
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
 from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
 from tb_debugger_plugin.probes.torch.tape.arguments import results_in
@@ -50,31 +52,31 @@ class Calls:
         if self._helpers:
             self._helpers.close()
 
-    def model(self, module: nn.Module, args: Any, kwargs: Any) -> Leave | None:
+    def model(self, module: nn.Module, args: Any, kwargs: Any, caller: FrameType) -> Leave | None:
         if self.can_hide:
-            return self._call(module, type(module).__name__, (args, kwargs))
+            return self._call(module, type(module).__name__, (args, kwargs), caller)
         if self._state.mode is Mode.TRACING and not (self._names.depth or self._state.in_backward):
             return self._trace_model(module, args, kwargs)
         return None
 
     def region(self, function: Any, args: Any) -> Leave | None:
-        return self._call(function, function.name, (args, {}))
+        return self._call(function, function.name, (args, {}), sys._getframe())
 
-    def backward(self, run: Any, args: Sequence[Any], kwargs: Any) -> Leave | None:
+    def backward(self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType) -> Leave | None:
         roots, inputs = args[0], args[4]
         # An edge of the graph, in place of a tensor, would lead a replay into the real one.
         if not (self.can_hide and all(map(isinstance, (*roots, *inputs), _TENSORS))):
             return None
         if not self._parts.alarm.is_armed:
             return self._hide(None, ())
-        self._take_arrivals(roots)
+        self._parts.exchange.settle(roots)
         with internals.plainly():
-            entry = self._tape.begin_backward(run, args, kwargs, _marks())
+            entry = self._tape.begin_backward(run, args, kwargs, frames.marks(caller))
         return self._hide(entry, ())
 
     def custom_function(self, kind: Any, args: Any, kwargs: Any) -> Leave | None:
         if self.can_hide:
-            return self._call(kind.apply, kind.__name__, (args, kwargs))
+            return self._call(kind.apply, kind.__name__, (args, kwargs), sys._getframe())
         parts, names = self._parts, self._names
         names.custom_functions += 1
 
@@ -85,7 +87,7 @@ class Calls:
             inputs, outputs = list(elements.tensors_in(args)), list(results_in(output))
             with internals.quietly():
                 if self._state.mode is Mode.RECORDING:
-                    self._tape.add_kernel(kind.__name__, inputs, outputs, _marks())
+                    self._tape.add_kernel(kind.__name__, inputs, outputs, frames.marks(sys._getframe()))
                 elif self._state.mode is Mode.TRACING:
                     name = f"{names.scope.name}/{kind.__name__}".lstrip("/")
                     op = names.here(name, kind.__name__, names.phase(names.scope, ()))
@@ -93,22 +95,43 @@ class Calls:
 
         return leave
 
-    def _call(self, function: Any, label: str, given: Any) -> Leave | None:
+    def constants(self) -> Leave | None:
+        """What it makes may as well be leaves."""
+        return self._hide(None, ()) if self._state.kind is Kind.FAST else None
+
+    def whole_op(self, operator: Operator, args: Sequence[Any], caller: FrameType) -> Leave | None:
+        """One that is made of others goes into the backlog as it is. A replay shows its parts."""
+        tape, state = self._tape, self._state
+        is_plain = self.can_hide and not (internals.is_autocasting() or tape.is_full)
+        if not (is_plain and self._parts.alarm.is_armed) or self._parts.inspector.is_active:
+            return None
+        with internals.plainly():
+            if (held := tape.admit_op(operator, args, {})) is None:
+                return None
+        self._names.log.append((operator, self._names.scope))
+        entry = tape.begin_op(operator, args, {}, frames.marks(caller), held)
+        state.hide()
+
+        def leave(output: Any) -> None:
+            state.unhide()
+            if output is not RAISED:
+                with internals.plainly():
+                    tape.end_op(entry, args, {}, output)
+
+        return leave
+
+    def _call(self, function: Any, label: str, given: Any, caller: FrameType) -> Leave | None:
         tape = self._tape
         habits = tape.habits.of(function)
         if not self._parts.alarm.is_armed:
             return self._hide(None, habits.ops)
         if tape.entries and tape.is_full:
             self._reader.read()
-        self._take_arrivals(given)
-        with internals.plainly():
-            entry = tape.begin_call(function, label, given, _marks(), habits)
-        return None if entry is None else self._hide(entry, habits.ops)
-
-    def _take_arrivals(self, given: Any) -> None:
         if self._parts.exchange.awaited.entries:
-            with internals.quietly():
-                self._parts.exchange.settle(elements.tensors_in(given))
+            self._parts.exchange.settle(elements.tensors_in(given))
+        with internals.plainly():
+            entry = tape.begin_call(function, label, given, frames.marks(caller), habits)
+        return None if entry is None else self._hide(entry, habits.ops)
 
     def _hide(self, entry: CallEntry | None, ops: Sequence[op_names.Entry]) -> Leave:
         parts, tape = self._parts, self._tape
@@ -159,7 +182,3 @@ class Calls:
                 habits.generators = list(filter(is_generator, near))
 
         return leave
-
-
-def _marks() -> list[frames.Mark]:
-    return frames.marks(sys._getframe(2))

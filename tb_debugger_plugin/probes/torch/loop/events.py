@@ -1,6 +1,7 @@
 """Reads the training loop from what the hooks hear: module calls, backward passes and updates."""
 
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.by_id import ById
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, Scope
 from tb_debugger_plugin.probes.torch.model.updates import applies_any_gradient, parameters_of
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
 from tb_debugger_plugin.probes.torch.replay.compiled import Region
 from tb_debugger_plugin.probes.torch.signs import builds_a_graph
 from tb_debugger_plugin.probes.torch.state import Kind, Mode, Stage
@@ -59,14 +61,14 @@ class LoopEvents:
             self._threads.watch()
 
     @shielded
-    def enter_module(self, module: nn.Module, args: Any, kwargs: Any) -> Leave | None:
+    def enter_module(self, module: nn.Module, args: Any, kwargs: Any, caller: FrameType) -> Leave | None:
         training, key = self._training, id(module)
         state = training.state
         if not training.is_watching():
             threads = self._threads
             is_sign = threads.is_unwatched() and not threads.are_in_a_call()
             other = threads.watch() if is_sign and builds_a_graph(module) else None
-            return other.enter_module(module, args, kwargs) if other else None
+            return other.enter_module(module, args, kwargs, caller) if other else None
         if isinstance(module, state.foreign_modules):
             return None
         if self.probe_state.is_in_hidden_call or key in self._loops:
@@ -86,7 +88,7 @@ class LoopEvents:
                 training.rules.modes.on_call(module, args)
                 if training.rules.replicas.wants_calls:
                     training.rules.replicas.on_call(module, (args, kwargs))
-            return self._calls.model(module, args, kwargs)
+            return self._calls.model(module, args, kwargs, caller)
 
         return self.enter_scope(scope, key, is_model, begin if is_model else None)
 
@@ -160,6 +162,14 @@ class LoopEvents:
         return lambda _: state.unhide()
 
     @shielded
+    def enter_seeds(self) -> Leave | None:
+        return self._calls.constants() if self._training.is_in_loop() else None
+
+    @shielded
+    def enter_whole_op(self, operator: Operator, args: Sequence[Any], caller: FrameType) -> Leave | None:
+        return self._calls.whole_op(operator, args, caller) if self._training.is_in_loop() else None
+
+    @shielded
     def on_clip_by_value(self, args: Sequence[Any], kwargs: Any) -> None:
         training = self._training
         if training.is_in_loop():
@@ -180,7 +190,7 @@ class LoopEvents:
         self._training.stats.note_scaling(loss, scaled)
 
     @shielded
-    def enter_backward(self, run: Any, args: Sequence[Any], kwargs: Any) -> Leave | None:
+    def enter_backward(self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType) -> Leave | None:
         training, state, names = self._training, self.probe_state, self._names
         steps, accumulates = training.steps, bool(kwargs.get("accumulate_grad"))
         if accumulates:
@@ -189,7 +199,7 @@ class LoopEvents:
             threads = self._threads
             # Where a watched thread has steps, this may be the backward pass of one of those.
             if threads.is_unwatched() and not threads.have_steps() and (other := threads.watch()):
-                return other.enter_backward(run, args, kwargs)
+                return other.enter_backward(run, args, kwargs, caller)
             if not state.in_backward:
                 threads.note_backward()
             return None
@@ -202,7 +212,7 @@ class LoopEvents:
                 self._loops.add(each)
         is_training = not state.is_replaying and (accumulates or not steps.accumulates)
         losses = [] if state.is_replaying else self._before_backward(args[0], accumulates)
-        scope, inner = names.scope, self._calls.backward(run, args, kwargs)
+        scope, inner = names.scope, self._calls.backward(run, args, kwargs, caller)
         state.enter_backward()
 
         def leave(output: Any) -> None:
@@ -246,7 +256,7 @@ class LoopEvents:
     def _check_gradients(self, optimizer: Optimizer) -> None:
         training, parameters = self._training, parameters_of(optimizer)
         exchange, stats = training.exchange, training.stats
-        training.checks.take_arrivals_in(each.grad for each in parameters)
+        exchange.settle(each.grad for each in parameters)
         if stats.is_scaled and stats.has_bad_gradients and not hasattr(optimizer, "found_inf"):
             # No scaler has held them back.
             training.reader.read(Need.GRADIENTS)

@@ -87,11 +87,6 @@ class HarmChecks:
             with internals.quietly():
                 self._search.exchange.settle_old(everything)
 
-    def take_arrivals_in(self, items: Iterable[Any]) -> None:
-        if self._search.exchange.awaited.entries:
-            with internals.quietly():
-                self._search.exchange.settle(items)
-
     def check_state(self) -> None:
         provenance = self._search.provenance
         if provenance.fresh:
@@ -106,7 +101,7 @@ class HarmChecks:
         self._evaluation.forget()
         self._verdicts.skip_if_dropped()
         if self._parts.state.mode is Mode.TRACING:
-            self.take_arrivals_in(losses)
+            self._search.exchange.settle(losses)
             # State first: a bad weight is the earlier harm, and the cause of the loss.
             self.check_state()
             for loss in losses:
@@ -194,7 +189,7 @@ class HarmChecks:
 
     def _in_output(self, output: Any, need: Need) -> Harm | None:
         """`need` is for when it holds NaN."""
-        self.take_arrivals_in(elements.tensors_in(output))
+        self._search.exchange.settle(elements.tensors_in(output))
         if self._parts.tape.entries:
             with internals.quietly():
                 summaries = self._parts.tape.summarize()

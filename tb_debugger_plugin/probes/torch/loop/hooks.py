@@ -21,12 +21,14 @@ from tb_debugger_plugin.probes.torch import c10d, dynamo, internals
 from tb_debugger_plugin.probes.torch.loop import optimizer_hooks
 from tb_debugger_plugin.probes.torch.loop.calls import RAISED
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.ops.operators import learn
 from tb_debugger_plugin.probes.torch.replay.replay import Replay
 from tb_debugger_plugin.probes.torch.state import Mode
 
 _is_compiling = torch.compiler.is_compiling
 # As that, but False under `torch.export` where that runs the code itself.
 _is_tracing = torch.compiler.is_dynamo_compiling
+_frame = sys._getframe
 _BCE = nn.BCELoss
 _ABSENT = object()
 
@@ -51,6 +53,7 @@ class Hooks:
         patches.wrap(nn.utils, "clip_grad_value_", self._clip_by_value)
         patches.wrap(nn.Module, "train", self._set_mode)
         self._hook_changes()
+        self._hook_small_ops()
         internals.admit_higher_order_operators(patches)
         self._hook_optimizers()
         self._hook_cuda_graphs()
@@ -74,7 +77,7 @@ class Hooks:
                 return call(module, *args, **kwargs)
             if type(module) is _BCE and args:
                 events.assertions.check("binary_cross_entropy", args[0])
-            enter = events.enter_module, module, args, kwargs
+            enter = events.enter_module, module, args, kwargs, _frame(1)
             return _watch(events, enter, call, (module, *args), kwargs)
 
         return module_call
@@ -86,7 +89,7 @@ class Hooks:
         def run_backward(*args: Any, **kwargs: Any) -> Any:
             if _is_compiling():
                 return run(*args, **kwargs)
-            enter = events.enter_backward, run_backward, args, kwargs
+            enter = events.enter_backward, run_backward, args, kwargs, _frame(1)
             return _watch(events, enter, run, args, kwargs)
 
         return run_backward
@@ -131,6 +134,38 @@ class Hooks:
             return train(*args, **kwargs)
 
         return set_mode
+
+    def _hook_small_ops(self) -> None:
+        """To go through the dispatch mode takes these many times as long as to run."""
+        with internals.optional(self._patches) as own:
+            own.wrap(*internals.SEEDS, self._seeds)
+        with internals.optional(self._patches) as own:
+            wrapper = own.wrap(*internals.CROSS_ENTROPY, self._cross_entropy)
+            internals.script_as(wrapper, wrapper.__name__)
+
+    def _seeds(self, make: Callable[..., Any]) -> Callable[..., Any]:
+        events = self._events
+
+        @dynamo.passes_through
+        def make_seeds(*args: Any, **kwargs: Any) -> Any:
+            if _is_compiling():
+                return make(*args, **kwargs)
+            return _watch(events, (events.enter_seeds,), make, args, kwargs)
+
+        return make_seeds
+
+    def _cross_entropy(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        events, state = self._events, self._state
+        operator = learn(internals.CROSS_ENTROPY_OP.default)
+
+        @dynamo.passes_through
+        def cross_entropy(*args: Any, **kwargs: Any) -> Any:
+            if _is_compiling() or kwargs or state.mode is not Mode.RECORDING:
+                return compute(*args, **kwargs)
+            enter = events.enter_whole_op, operator, args, _frame(1)
+            return _watch(events, enter, compute, args, kwargs)
+
+        return cross_entropy
 
     def _hook_changes(self) -> None:
         with internals.optional(self._patches) as own:
@@ -260,7 +295,7 @@ def _watch(
                 events.leave(leave, output)
     except BaseException as error:
         # It may have come between any two lines of ours. The outermost call puts all that right.
-        if is_interruption(error) and not _is_watched(sys._getframe(1)):
+        if is_interruption(error) and not _is_watched(_frame(1)):
             events.recover()
         raise
     return output

@@ -283,7 +283,7 @@ class Training:
             self.follow_profiler()
 
     def _show_backward(self, losses: Sequence[Any]) -> None:
-        self.checks.take_arrivals_in(losses)
+        self.exchange.settle(losses)
         if self.keeper:
             self.keeper.note_parameters()
         self.inspector.show_gradients()

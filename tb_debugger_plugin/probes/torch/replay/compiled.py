@@ -48,9 +48,8 @@ class Region:
         parts = self._tracer.parts
         tensors = [each for each in args if isinstance(each, Tensor)]
         versions = [internals.version(each) for each in tensors]
-        if parts.exchange.awaited.entries:
-            with parts.boundary, internals.quietly():
-                parts.exchange.settle(tensors)
+        with parts.boundary:
+            parts.exchange.settle(tensors)
         with parts.state.off_the_stack():
             outputs = compiled(*args)
         with parts.boundary:

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import torch
@@ -29,19 +28,9 @@ CALL = "call"
 Versions: TypeAlias = tuple[list[torch.Tensor], list[int]]
 
 
-@dataclass(eq=False, slots=True)
 class Entry:
     """Something that ran. `arguments` are as it was given them, with a `Ref` for each tensor."""
 
-    serial: int
-    step: int
-    phase: Phase
-    modes: Modes
-    # Where it ran: the pass, how many of its ops came before, and the Python frames.
-    log: PassLog
-    position: int
-    marks: Sequence[frames.Mark]
-    inputs: list[Ref]
     arguments: Any = None
     # By slot, and the place of each one's summary.
     outputs: Sequence[Ref | None] = ()
@@ -55,14 +44,28 @@ class Entry:
     # While it runs, its tensors, if it is bound for the backlog.
     held: list[torch.Tensor] | None = None
 
+    def __init__(
+        self,
+        serial: int,
+        step: int,
+        phase: Phase,
+        modes: Modes,
+        log: PassLog,
+        marks: Sequence[frames.Mark],
+    ) -> None:
+        """Most entries are dropped before they get more than these."""
+        self.serial, self.step, self.phase, self.modes = serial, step, phase, modes
+        # Where it ran: the pass, how many of its ops came before, and the Python frames.
+        self.log, self.position, self.marks = log, len(log.entries), marks
+        self.inputs: list[Ref] = []
+
     @property
     def stack(self) -> Stack:
         return frames.stack_at(self.marks)
 
 
-@dataclass(eq=False, slots=True)
 class OpEntry(Entry):
-    operator: Operator = field(init=False)
+    operator: Operator
 
     @property
     def may_be_blank(self) -> bool:
@@ -70,15 +73,14 @@ class OpEntry(Entry):
         return bool(self.operator.written or self.operator.silent or self.operator.unread)
 
 
-@dataclass(eq=False, slots=True)
 class CallEntry(Entry):
     """A module, a compiled region or a custom function, which counts as one op."""
 
     label: str = ""
     type: str = CALL
-    scope: Scope = field(init=False)
+    scope: Scope
     # It gives what to call. A module is held weakly.
-    function: weakref.ref[Any] | Callable[[], Any] = field(init=False)
+    function: weakref.ref[Any] | Callable[[], Any]
     state: ModuleState | None = None
     host_random: HostRandomState | None = None
     generators: Sequence[GeneratorState] = ()
@@ -95,7 +97,6 @@ class CallEntry(Entry):
         return Op(name, self.type, self.scope.path, self.phase, frames=self.stack)
 
 
-@dataclass(eq=False, slots=True)
 class BackwardEntry(CallEntry):
     """Its first `roots` inputs are what it differentiates."""
 
@@ -109,11 +110,10 @@ class BackwardEntry(CallEntry):
         return Op("backward", CALL, "", Phase.BACKWARD, frames=self.stack)
 
 
-@dataclass(eq=False, slots=True)
 class CollectiveEntry(Entry):
     """With inputs, a collective as it was issued. With an output, what it delivered."""
 
-    issued: Issued = field(init=False)
+    issued: Issued
 
 
 def last_call(entries: Sequence[Entry]) -> CallEntry | None:

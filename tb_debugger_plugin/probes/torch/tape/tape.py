@@ -112,26 +112,36 @@ class Tape:
         """Whether a view of it has to be on the tape."""
         return id(item) in self.backlog.made or self.tensors.is_followed(item)
 
+    def admit_op(
+        self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Tensor] | None:
+        """The op's tensors, if it can go into the backlog."""
+        backlog = self.backlog
+        if not (backlog.is_open and operator.only_reads) or self._steps.awaits_update:
+            return None
+        if operator.arrives and internals.is_lent(args[0]):
+            return None
+        held = backlog.admit([*args, *kwargs.values()] if kwargs else args, True)
+        # What is made from nothing may be large, and need the room of a graph that was dropped.
+        return held if held or not backlog.holds_graph else None
+
     def begin_op(
         self,
         operator: Operator,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         marks: Sequence[frames.Mark],
+        held: list[Tensor] | None = None,
     ) -> OpEntry:
         """Call it once the op is in the pass's log, unless it is a view."""
-        entry, backlog = self._entry(OpEntry, marks), self.backlog
+        entry = self._entry(OpEntry, marks)
         entry.operator = operator
         if operator.draws and self.tensors.holds_leaves:
             entry.random = RandomState.before(args, kwargs)
-        if backlog.is_open:
-            is_lent = operator.arrives and internals.is_lent(args[0])
-            if operator.only_reads and not (is_lent or self._steps.awaits_update):
-                entry.held = backlog.admit([*args, *kwargs.values()] if kwargs else args, True)
-            # What is made from nothing may be large, and need the room of a graph that was dropped.
-            if entry.held or (entry.held is not None and not backlog.holds_graph):
+        if self.backlog.is_open:
+            entry.held = held or self.admit_op(operator, args, kwargs)
+            if entry.held is not None:
                 return entry
-            entry.held = None
             self.catch_up()
         if operator.written and self.saver.pending:
             self._before_writing(operator.results(args, kwargs, None))
@@ -368,7 +378,7 @@ class Tape:
         elif not with_gradients and kind is OpEntry and names.scope is ROOT and steps.awaits_update:
             phase = Phase.OPTIMIZER
         modes = _MODES[with_gradients][_is_inference_mode()]
-        return kind(self._serial, steps.number, phase, modes, names.current, len(log), marks, [])
+        return kind(self._serial, steps.number, phase, modes, names.current, marks)
 
     def _begin(self, entry: C) -> C:
         # An op is seen after autocast has had its say, and a call before.
