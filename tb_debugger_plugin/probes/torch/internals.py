@@ -37,6 +37,8 @@ ASSERTING = (_C._nn, "binary_cross_entropy"), (torch, "multinomial"), (torch.Ten
 SEEDS = torch.autograd, "_make_grads"
 # Where Python calls the commonest loss, and the operator that stands for all of its ops.
 CROSS_ENTROPY, CROSS_ENTROPY_OP = (_C._nn, "cross_entropy_loss"), torch.ops.aten.cross_entropy_loss
+# A context in which no dispatch mode sees an op.
+undispatched: Callable[[], Any] = _C._DisableTorchDispatch
 # What works on gradients that have been measured, and cannot spoil finite ones.
 ROUTINE: tuple[tuple[Any, str], ...] = (
     (torch.optim.Optimizer, "zero_grad"),
@@ -388,6 +390,10 @@ def leave_quietly() -> None:
         # The last guard only labels a profile, and refuses to be left twice.
         each._guards = each._guards[:-1]
         each.__exit__()
+
+
+def is_only_mode(mode: Any) -> bool:
+    return _C._len_torch_dispatch_stack() == 1 and _C._get_dispatch_stack_at(0) is mode
 
 
 def place_mode(mode: Any, on: bool) -> None:

@@ -61,7 +61,9 @@ class ProbeState:
         self.in_backward = self.is_profiled = self.is_replaying = False
         # Whether it is inside a call that counts as one op. Every call of a module asks.
         self.is_in_hidden_call = False
-        self._place = place
+        self.place = place
+        # Whether hiding alone decides between `HIDDEN` and `RECORDING`, and where the mode is.
+        self._only_hides = False
         self._is_on = False
         # None while that is changing.
         self._is_placed: bool | None = False
@@ -74,7 +76,7 @@ class ProbeState:
 
     def turn_off(self) -> None:
         """It leaves the stack alone, so it is safe inside an op."""
-        self._is_on, self.mode = False, Mode.OFF
+        self._is_on, self._only_hides, self.mode = False, False, Mode.OFF
 
     def leave_stack(self) -> None:
         self.turn_off()
@@ -91,11 +93,11 @@ class ProbeState:
 
     def hide(self) -> None:
         self._hidden += 1
-        self._refresh()
+        self._follow_hiding()
 
-    def unhide(self) -> None:
+    def unhide(self, _: object = None) -> None:
         self._hidden -= 1
-        self._refresh()
+        self._follow_hiding()
 
     def pin(self) -> Callable[[], None]:
         """Keep the dispatch mode on the stack, even if it is idle, until the result is called."""
@@ -150,13 +152,14 @@ class ProbeState:
         self.stage = _IN_STEP if had_modules else Stage.AWAITING_FORWARD
 
     def begin_update(self, kind: Kind) -> None:
+        self._only_hides &= kind is _FAST
         self._update_kind = kind
-        self._refresh()
+        self._follow_hiding()
 
     def end_update(self) -> None:
         if self._update_kind:
             self._update_kind = None
-            self._refresh()
+            self._follow_hiding()
 
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:
@@ -176,12 +179,26 @@ class ProbeState:
         self._pins -= 1
         self._refresh()
 
+    def _follow_hiding(self) -> None:
+        """As `_refresh`, which a fast step would otherwise go through ten times."""
+        is_seen = not (self._hidden or self._update_kind)
+        if not self._only_hides or self._is_placed is is_seen:
+            self._refresh()
+            return
+        self._is_placed = None
+        self.place(is_seen)
+        self._is_placed, self.mode = is_seen, _RECORDING if is_seen else _HIDDEN
+        self.is_in_hidden_call = self._hidden > 0
+
     def _refresh(self) -> None:
+        is_held_up = self._pins or self._suspensions or self.is_profiled or not self._is_on
+        is_fast = self.kind is _FAST and self._update_kind in (None, _FAST)
+        self._only_hides = is_fast and not is_held_up
         is_hidden = self._hidden > 0 or self._update_kind is _FAST
         is_placed = self._is_on and (self._pins > 0 or not (is_hidden or self.is_profiled))
         if is_placed != self._is_placed:
             self._is_placed = None
-            self._place(is_placed)
+            self.place(is_placed)
             self._is_placed = is_placed
         if not self._is_on:
             self.mode = Mode.OFF

@@ -21,20 +21,17 @@ class SentFault:
         # A scaler expects gradients that are not finite, and skips them on every rank.
         self._is_scaled = False
         self._was_applied = False
-        self._trail: Trail | None = None
+        self.trail: Trail | None = None
         self._is_gradient = self._is_back = False
         # How many backward passes have begun, from the one that it was sent in or before.
         self._passes = 0
         # For how many more backward passes what is received counts as its own fault come back.
-        self._echoes = 0
-
-    def __bool__(self) -> bool:
-        return self._trail is not None
+        self.echoes = 0
 
     def note(self, trail: Trail, collective: Collective, in_backward: bool) -> None:
         first = trail.culprit
         is_fault = not (trail.deliberate or trail.is_received)
-        if self._trail or not is_fault or first.origin is Origin.UNINITIALIZED:
+        if self.trail or not is_fault or first.origin is Origin.UNINITIALIZED:
             return
         if in_backward:
             matters = not self._is_scaled
@@ -43,7 +40,7 @@ class SentFault:
             shape = trail.chain[-1].occurrence.outputs[trail.chain[-1].slot].shape
             matters = not collective.returns_all and any(size > 1 for size in shape)
         if matters:
-            self._trail, self._was_applied, self._passes = trail, False, int(in_backward)
+            self.trail, self._was_applied, self._passes = trail, False, int(in_backward)
             self._is_gradient, self._is_back = in_backward, collective.returns_all
 
     def begin_backward(self, is_scaled: bool) -> None:
@@ -54,7 +51,7 @@ class SentFault:
 
     def note_healthy_loss(self) -> None:
         """After enough of these the job has recovered, as from a checkpoint."""
-        self._echoes = max(self._echoes - 1, 0)
+        self.echoes = max(self.echoes - 1, 0)
 
     def expire(self, has_gradients: bool) -> None:
         """Call it as a backward pass starts from a loss that came to no harm."""
@@ -64,22 +61,22 @@ class SentFault:
             self.clear()
 
     def clear(self) -> None:
-        self._trail = None
+        self.trail = None
 
     def in_other_shards(self) -> Harm | None:
         """For an update of gradients that are finite here, and that nothing has cleaned."""
-        if self._trail is None or self._is_back or self._was_applied or not self._is_gradient:
+        if self.trail is None or self._is_back or self._was_applied or not self._is_gradient:
             return None
-        return harms.in_gradient(self._trail, self._trail.chain[-1].kind, "another rank's shard")
+        return harms.in_gradient(self.trail, self.trail.chain[-1].kind, "another rank's shard")
 
     def attribute(self, harm: Harm) -> Harm | None:
         """The harm with its true culprit. None for the return of a fault that has been reported."""
-        own, trail = self._trail, harm.trail
+        own, trail = self.trail, harm.trail
         if own is None:
-            return None if trail.is_received and self._echoes else harm
+            return None if trail.is_received and self.echoes else harm
         # The other shards stay spoiled, however healthy this rank looks.
         if not self._is_back:
-            self._echoes = _ECHO_PASSES
+            self.echoes = _ECHO_PASSES
         if not trail.is_received:
             return harm
         chain, omitted = own.chain + trail.chain, own.omitted + trail.omitted

@@ -34,7 +34,7 @@ class LoopEvents:
         self.boundary = training.boundary
         self.probe_state = training.probe_state
         self.assertions, self.cuda_graphs = Assertions(training), CudaGraphs(training)
-        self.saver = training.tape.saver
+        self.saver, self.tracer = training.tape.saver, training.tracer
         self.is_on_its_thread = training.is_on_its_thread
         self._training, self._names = training, training.names
         self._calls = Calls(training.tracer, training.reader)
@@ -153,13 +153,13 @@ class LoopEvents:
         # Under sharding it has collectives, which bring in what other ranks have.
         if state.kind is not Kind.FAST:
             return None
-        if training.tape.has_changes and training.steps.awaits_update and keeps_gradients:
+        if keeps_gradients and training.steps.awaits_update and training.tape.has_changes:
             training.reader.read()
             if any(training.search.provenance.holds(p.grad) for p in training.state.parameters()):
                 state.set_kind(Kind.TRACED)
                 return None
         state.hide()
-        return lambda _: state.unhide()
+        return state.unhide
 
     @shielded
     def enter_seeds(self) -> Leave | None:
@@ -193,7 +193,7 @@ class LoopEvents:
     def enter_backward(self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType) -> Leave | None:
         training, state, names = self._training, self.probe_state, self._names
         steps, accumulates = training.steps, bool(kwargs.get("accumulate_grad"))
-        if accumulates:
+        if accumulates and state.mode is Mode.SUSPENDED:
             self.cuda_graphs.note_backward(args[0])
         if not training.is_watching():
             threads = self._threads
@@ -235,7 +235,8 @@ class LoopEvents:
         # Not before the closure has called its model, which may be the first of another run.
         if has_closure:
             return
-        training.state.add_optimizer(optimizer)
+        if id(optimizer) not in training.state.known_optimizers:
+            training.state.add_optimizer(optimizer)
         stats = training.stats
         if stats.has_bad_gradients or training.tape.has_changes or not training.is_calm():
             self._check_gradients(optimizer)
@@ -245,7 +246,7 @@ class LoopEvents:
             kind = Kind.DEFERRED
         if training.keeper:
             with internals.quietly():
-                is_safe = kind is Kind.FAST and not training.verdicts.is_waiting
+                is_safe = kind is Kind.FAST and not training.verdicts.held
                 training.keeper.before_update(optimizer, is_safe)
         training.rules.before_update(optimizer)
         if training.fingerprints.is_on:
@@ -262,12 +263,12 @@ class LoopEvents:
             training.reader.read(Need.GRADIENTS)
         elif training.tape.has_changes:
             training.reader.read()
-        if training.verdicts.is_waiting and not hasattr(optimizer, "found_inf"):
+        if training.verdicts.held and not hasattr(optimizer, "found_inf"):
             rescales = training.may_have_unscaled_gradients()
             training.verdicts.before_update(applies_any_gradient(optimizer), rescales)
-        is_tracking = training.search.provenance.writes.entries or exchange.sent
+        is_tracking = training.search.provenance.writes.entries or exchange.sent.trail
         if is_tracking and applies_any_gradient(optimizer):
-            is_unsure = not exchange.sent or training.may_have_cleaned_gradients()
+            is_unsure = not exchange.sent.trail or training.may_have_cleaned_gradients()
             training.checks.check_gradients(parameters, is_unsure)
 
     @shielded
@@ -351,7 +352,7 @@ class LoopEvents:
         is_first = not training.steps.accumulates and (accumulates or not training.steps.trains)
         training.note_backward(accumulates)
         losses = training.stats.unscaled(roots)
-        if not training.state.has_modules:
+        if not (training.steps.called or training.state.has_modules):
             with internals.quietly():
                 training.state.search(losses)
         if is_first:

@@ -58,7 +58,7 @@ class HarmChecks:
             self.before_pass_ends = None
             check(is_last)
         self.check_state()
-        if self._verdicts.is_waiting and self._verdicts.has_spoiled_state():
+        if self._verdicts.held and self._verdicts.has_spoiled_state():
             self.check(self._search.in_state, False)
         if not self._steps.had_backward:
             self._look_at_pass()
@@ -107,7 +107,7 @@ class HarmChecks:
             for loss in losses:
                 self._parts.names.note_loss(loss)
                 self._check_loss(loss, is_scaled)
-        if sent:
+        if sent.trail:
             with internals.quietly():
                 sent.expire(bool(total_norm(each.grad for each in self._state.parameters())))
 
@@ -118,7 +118,7 @@ class HarmChecks:
         for loss in losses if stats.has_bad_loss or len(losses) > 1 else ():
             self._check_loss(loss, stats.is_scaled)
         self._verdicts.note_gradient_norm(stats.gradient_norm)
-        if self._alarm.is_armed and not (stats.has_bad_loss or self._verdicts.is_waiting):
+        if self._alarm.is_armed and not (stats.has_bad_loss or self._verdicts.held):
             self._search.exchange.sent.note_healthy_loss()
             if stats.has_bad_gradients and not stats.is_scaled and self._state.optimizers:
                 self._verdicts.hold(self._bad_gradient())

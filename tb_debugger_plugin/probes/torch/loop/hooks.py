@@ -137,11 +137,25 @@ class Hooks:
 
     def _hook_small_ops(self) -> None:
         """To go through the dispatch mode takes these many times as long as to run."""
+        for name in "__enter__", "__exit__":
+            self._patches.wrap(torch.autograd.profiler.record_function, name, self._label)
         with internals.optional(self._patches) as own:
             own.wrap(*internals.SEEDS, self._seeds)
         with internals.optional(self._patches) as own:
             wrapper = own.wrap(*internals.CROSS_ENTROPY, self._cross_entropy)
             internals.script_as(wrapper, wrapper.__name__)
+
+    def _label(self, mark: Callable[..., Any]) -> Callable[..., Any]:
+        tracer = self._events.tracer
+
+        @dynamo.passes_through
+        def label(*args: Any, **kwargs: Any) -> Any:
+            if _is_tracing() or not internals.is_only_mode(tracer):
+                return mark(*args, **kwargs)
+            with internals.undispatched():
+                return mark(*args, **kwargs)
+
+        return label
 
     def _seeds(self, make: Callable[..., Any]) -> Callable[..., Any]:
         events = self._events

@@ -26,10 +26,12 @@ class StepKinds:
         self._shapes: set[Hashable] = set()
         self._behind: set[StepKey] = set()
         self._traces_next = False
+        # Whether a training pass that can be replayed would be fast, as the last one was.
+        self.is_settled = False
 
     def choose(self, key: StepKey, *, can_replay: bool, wants_graph: bool) -> tuple[Kind, bool]:
         """For a pass that nobody is looking at. Also gives whether it should add to the graph."""
-        is_asked, self._traces_next = self._traces_next, False
+        is_asked, self._traces_next, self.is_settled = self._traces_next, False, False
         if key is TRAIN and self._first:
             self._first -= 1
             self._behind.discard(key)
@@ -41,6 +43,7 @@ class StepKinds:
         if is_asked:
             return Kind.TRACED, False
         is_deferred = self._raised is Kind.FAST and not can_replay
+        self.is_settled = key is TRAIN and self._raised is Kind.FAST and can_replay
         return Kind.DEFERRED if is_deferred else self._raised, False
 
     def note_shape(self, key: StepKey, shape: Hashable, was_captured: bool) -> None:
@@ -48,14 +51,16 @@ class StepKinds:
         if self._more and (key, shape) not in self._shapes and len(self._shapes) < _MAX_SHAPES:
             self._shapes.add((key, shape))
             if not was_captured:
-                self._behind.add(key)
+                self.want_graph(key)
 
     def want_graph(self, key: StepKey) -> None:
         self._behind.add(key)
+        self.is_settled = False
 
     def trace_next(self) -> None:
-        self._traces_next = True
+        self._traces_next, self.is_settled = True, False
 
     def note_finding(self, kind: Kind, has_op: bool) -> None:
         """A fault that a step of this kind could not name is watched for more closely."""
         self._raised = self._floor if has_op else _CLOSER[kind]
+        self.is_settled = False

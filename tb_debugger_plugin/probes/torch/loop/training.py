@@ -1,5 +1,6 @@
 """Holds the probe's parts, and begins and ends the passes and updates of the training loop."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,7 +58,7 @@ class Training:
         kinds: StepKinds,
     ) -> None:
         self.reporter, self.steps, self.boundary, self.kinds = reporter, steps, boundary, kinds
-        self.probe_state = ProbeState(lambda on: internals.place_mode(self.tracer, on))
+        self.probe_state = ProbeState(lambda _: None)
         self.state = ModelState()
         self.names = OpNames(steps, self.state)
         self.search = HarmSearch(steps, self.names, self.state)
@@ -73,6 +74,7 @@ class Training:
         showing = reporter.catalog, reporter.alarm, self.inspector
         in_op = self.begin_step_at_op, lambda: self.reader.read(Need.NEVER)
         self.tracer: OpTracer = OpTracer(Parts(*tracking, *showing, *in_op, boundary))
+        self.probe_state.place = functools.partial(internals.place_mode, self.tracer)
         self._peers = Peers(self.state, self.exchange, patches)
         self.reader: TapeReader = TapeReader(self.tracer, self.state, self.search, self._peers)
         model = self.state, self.search
@@ -96,6 +98,8 @@ class Training:
         self._skipped_scale: float | None = None
         # The sequence numbers of the autograd nodes that the pass made before that.
         self._nodes = range(0)
+        # How many of those the last pass made, and which models it called.
+        self._shape = 0, frozenset[int]()
         # Whether the last pass began without gradients, as with a teacher, and went on to train.
         self._was_renamed = self._has_teacher = self._began_at_op = False
         # Whether this run began with an optimizer that holds NaN, and has made no update yet.
@@ -137,9 +141,10 @@ class Training:
             provenance.writes.entries
             or provenance.fresh
             or provenance.scalars
-            or self.verdicts.is_waiting
+            or self.verdicts.held
             or exchange.awaited.entries
-            or exchange.sent
+            or exchange.sent.trail
+            or exchange.sent.echoes
             or inspector.is_active
             or inspector.is_capturing
             or self.keeper
@@ -220,6 +225,11 @@ class Training:
     def begin_pass(self, with_gradients: bool, at_op: bool = False) -> None:
         steps, reporter = self.steps, self.reporter
         self._began_at_op = at_op
+        if with_gradients and not at_op and self._has_only_to_count():
+            reporter.end_step(self.stats.end(steps.number))
+            self._count_pass(with_gradients)
+            self._open_pass()
+            return
         if not at_op:
             reporter.captures.end_step(steps.count)
         self.end_update()
@@ -228,9 +238,7 @@ class Training:
             self.reader.read(Need.NEVER if at_op else Need.IF_NEW)
         self.end_pass()
         is_accumulating = steps.awaits_update
-        steps.begin_pass(with_gradients)
-        self.probe_state.begin_step()
-        reporter.start_step(steps.number, steps.key, self.inspector)
+        self._count_pass(with_gradients)
         if not at_op:
             reporter.captures.begin_step(steps.number)
             if process.profiler or self.probe_state.is_profiled:
@@ -238,13 +246,36 @@ class Training:
         if reporter.fingerprint_window:
             self.fingerprints.begin_pass()
         self._choose_kind(at_op)
+        self._open_pass()
+        if self.keeper:
+            with internals.quietly():
+                self.keeper.begin_pass(is_accumulating)
+
+    def _has_only_to_count(self) -> bool:
+        """Whether the last pass has left nothing to check, and the next is to be just like it."""
+        steps, reporter = self.steps, self.reporter
+        is_alike = self.kinds.is_settled and self._shape == (len(self._nodes), steps.called)
+        return (is_alike and steps.had_backward and self.is_calm()) and not (
+            reporter.is_linked
+            or reporter.fingerprint_window
+            or reporter.rules.wants_step
+            or self._was_renamed
+            or self.names.scope is OPTIMIZER
+            or self.checks.before_pass_ends
+            or self.rules.modes.unevaluated
+            or self._peers.are_needed()
+        )
+
+    def _count_pass(self, with_gradients: bool) -> None:
+        self.steps.begin_pass(with_gradients)
+        self.probe_state.begin_step()
+        self.reporter.start_step(self.steps.number, self.steps.key, self.inspector)
+
+    def _open_pass(self) -> None:
         self.names.new_pass()
         self.recorder.new_pass()
         self.search.provenance.new_pass()
         self._nodes = range(internals.next_sequence_number(), 0)
-        if self.keeper:
-            with internals.quietly():
-                self.keeper.begin_pass(is_accumulating)
 
     def rename_pass(self) -> None:
         self._was_renamed |= self.steps.key is EVALUATE
@@ -254,7 +285,8 @@ class Training:
     def note_backward(self, accumulates: bool) -> None:
         if self.steps.note_backward(accumulates) or self.steps.key is not TRAIN:
             self.rename_pass()
-        self.reporter.note_training()
+        if not self.reporter.trains:
+            self.reporter.note_training()
         if self._runs.unsettled:
             self._runs.settle(self.steps.called)
         self._nodes = range(self._nodes.start, internals.next_sequence_number())
@@ -303,7 +335,8 @@ class Training:
         is_spike = need is Need.IF_NEW and self.rules.is_spike()
         need = Need.FORWARD if is_spike else need
         self.reader.read(need, numbers, keep=overflows and need is not Need.GRADIENTS)
-        self.checks.after_backward(losses, stats)
+        if need is not Need.IF_NEW or overflows or not self.is_calm():
+            self.checks.after_backward(losses, stats)
         self.rules.after_backward(losses, is_spike)
         if is_skip:
             self.checks.note_scaler_skip(is_suspect)
@@ -314,7 +347,7 @@ class Training:
 
     def follow_profiler(self) -> None:
         """Take the dispatch mode away while a profiler runs, and bring it back afterwards."""
-        state = self.probe_state
+        state, self.kinds.is_settled = self.probe_state, False
         is_profiling = process.profiler is not None and not self.is_guarded
         if is_profiling != state.is_profiled and not state.is_replaying:
             self.checks.take_arrivals(everything=True)
@@ -347,8 +380,8 @@ class Training:
         if not is_calm:
             self.inspector.publish()
         if steps.key is not SETUP:
-            shape = len(self._nodes), frozenset(steps.called)
-            self.kinds.note_shape(steps.key, shape, self.inspector.is_capturing)
+            self._shape = len(self._nodes), frozenset(steps.called)
+            self.kinds.note_shape(steps.key, self._shape, self.inspector.is_capturing)
         if steps.had_backward:
             self.reporter.end_step(self.stats.end(steps.number))
         if not is_calm:

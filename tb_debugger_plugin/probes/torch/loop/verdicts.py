@@ -64,17 +64,14 @@ class Verdicts:
         self._steps, self._state, self._search = parts.steps, state, search
         self._updates, self._reader, self._kinds = updates, reader, kinds
         self._keeper = keeper
-        self._held: _Found | None = None
+        # Harm that waits for the program to apply or skip its step.
+        self.held: _Found | None = None
         # The step of the last update, and the most steps that have gone into one.
         self._updated_at, self._interval = -1, 0
 
     @property
-    def is_waiting(self) -> bool:
-        return self._held is not None
-
-    @property
     def holds_a_loss(self) -> bool:
-        return self._held is not None and self._held.harm.kind in harms.OF_THE_LOSS
+        return self.held is not None and self.held.harm.kind in harms.OF_THE_LOSS
 
     def report(self, harm: Harm | None, step: int | None = None, notes: Sequence[str] = ()) -> None:
         """A step that is held came first, and is the cause unless it has been dropped since."""
@@ -83,51 +80,51 @@ class Verdicts:
         if harm.is_in_evaluation:
             self._tell(self._found(harm, step))
             return
-        if self._held and self._held.harm.trail.culprit is not harm.trail.culprit:
+        if self.held and self.held.harm.trail.culprit is not harm.trail.culprit:
             self.skip_if_dropped()
         if self.holds_a_loss:
             self.report_held()
         else:
-            self._held = None
+            self.held = None
             self._trip(self._found(harm, step, notes))
 
     def report_held(self) -> None:
-        held, self._held = self._held if self.holds_a_loss else None, None
+        held, self.held = self.held if self.holds_a_loss else None, None
         if held:
             self._trip(held)
 
     def hold(self, harm: Harm | None) -> None:
         """Under gradient accumulation, the first is the one that spoils the update."""
-        if harm and not self._held:
+        if harm and not self.held:
             self._reporter.skips.note_culprit(harm)
-            self._held = self._found(harm)
+            self.held = self._found(harm)
 
     def note_gradient_norm(self, norm: float | None) -> None:
-        if self._held and self._held.step == self._steps.number and math.isfinite(norm or 0):
-            self._held = self._held._replace(finite_norm=norm or 0)
+        if self.held and self.held.step == self._steps.number and math.isfinite(norm or 0):
+            self.held = self.held._replace(finite_norm=norm or 0)
             if norm is None:
                 # No optimizer has its parameters.
                 self.report_held()
 
     def skip_if_dropped(self) -> None:
         """Call it as a later step is about to add its own gradients."""
-        if self._held is None:
+        if self.held is None:
             return
         if not self.is_sound():
-            self._skip_if_stuck(self._held)
-        elif self._held.finite_norm is not None and not self._is_cleared():
+            self._skip_if_stuck(self.held)
+        elif self.held.finite_norm is not None and not self._is_cleared():
             self.report_held()
         else:
             self._skip()
 
     def before_update(self, is_sure: bool, may_be_unscaled: bool) -> None:
         """`is_sure` if the optimizer applies whatever gradients it is given."""
-        held, norm = self._held, self._gradient_norm()
+        held, norm = self.held, self._gradient_norm()
         if held is None or not self.holds_a_loss:
             return
         if held.finite_norm is not None and not self._is_cleared():
             if may_be_unscaled and harms.is_scale_overflow(held.harm.trail):
-                self._held = None
+                self.held = None
             self.report_held()
         elif is_sure and not math.isfinite(norm):
             self.report_held()
@@ -136,15 +133,15 @@ class Verdicts:
         now = self._steps.number
         self._interval = max(self._interval, now - self._updated_at)
         self._updated_at = now
-        if self._held and not self.holds_a_loss and self.is_sound() and self._gradient_norm():
+        if self.held and not self.holds_a_loss and self.is_sound() and self._gradient_norm():
             # The gradients were cleaned, and the step was taken.
-            self._held = None
+            self.held = None
 
     def stop(self) -> None:
         """The loop is over, so a step that is held will have no next one to tell by."""
         skips = self._reporter.skips
-        if self._held and not self.has_spoiled_state():
-            is_cleared = self._held.harm.kind is HarmKind.LOSS and self._is_cleared()
+        if self.held and not self.has_spoiled_state():
+            is_cleared = self.held.harm.kind is HarmKind.LOSS and self._is_cleared()
             if skips.has_skipped or is_cleared or not self.holds_a_loss:
                 self._skip()
         self.report_held()
@@ -159,7 +156,7 @@ class Verdicts:
 
     def _is_cleared(self) -> bool:
         """Whether the program has thrown the gradients away. A bad loss may have given zeros."""
-        if self._held and self._held.finite_norm == 0:
+        if self.held and self.held.finite_norm == 0:
             return all(each.grad is None for each in self._state.parameters() if each.is_leaf)
         return not self._gradient_norm()
 
@@ -173,10 +170,10 @@ class Verdicts:
         is_due = self._interval and waited > 0 and not waited % self._interval
         if is_due and not self.has_spoiled_state():
             self._skip()
-            self._held = held if self._alarm.is_armed else None
+            self.held = held if self._alarm.is_armed else None
 
     def _skip(self) -> None:
-        held, self._held = self._held, None
+        held, self.held = self.held, None
         self._search.exchange.forget()
         if held and (harm := self._reporter.skips.add(held.harm)):
             (self._tell if harm.is_warning else self._trip)(held._replace(harm=harm))

@@ -15,16 +15,12 @@ class Passes(StepCounter):
         super().reset()
         # What has happened in the current pass.
         self.had_backward = False
-        self.had_update = False
+        self.had_update = self.awaits_update = False
         self.called: set[int] = set()
         # Whether it has ever called `backward`, and not only `autograd.grad`.
         self.accumulates = False
         # The latest step that had a backward pass. Its gradients stay until they are cleared.
         self.gradient_step = 0
-
-    @property
-    def awaits_update(self) -> bool:
-        return self.had_backward and not self.had_update
 
     def starts_at(self, module: int) -> bool:
         """Whether an outermost call of the module with this id begins a new pass."""
@@ -35,7 +31,7 @@ class Passes(StepCounter):
 
     def begin_pass(self, with_gradients: bool) -> None:
         self.begin(TRAIN if with_gradients else EVALUATE)
-        self.had_backward = self.had_update = False
+        self.had_backward = self.had_update = self.awaits_update = False
         self.called.clear()
 
     def note_gradients_enabled(self) -> None:
@@ -50,14 +46,14 @@ class Passes(StepCounter):
         if self.accumulates and not accumulates:
             return False
         restart = accumulates and not self.accumulates
-        self.had_backward = True
+        self.had_backward, self.awaits_update = True, not self.had_update
         self.accumulates |= accumulates
         is_renumbered = self.note_training(restart=restart)
         self.gradient_step = self.number
         return is_renumbered
 
     def note_update(self) -> None:
-        self.had_update = True
+        self.had_update, self.awaits_update = True, False
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[Callable[[int], None]]:
@@ -67,7 +63,7 @@ class Passes(StepCounter):
         def go_to(number: int) -> None:
             # The first backward pass numbers the steps anew.
             self.number = min(number, now["number"])
-            self.had_backward = self.had_update = False
+            self.had_backward = self.had_update = self.awaits_update = False
 
         try:
             yield go_to

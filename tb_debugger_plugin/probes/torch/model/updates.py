@@ -7,7 +7,6 @@ With finite gradients of a sane size and sane settings, none of them can give a 
 import contextlib
 import itertools
 import operator
-import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ import torch
 from torch.optim import Optimizer
 
 from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.model.step_stats import StepStats
 from tb_debugger_plugin.probes.torch.state import Kind
 
@@ -62,7 +62,7 @@ class _Record:
 
 class Updates:
     def __init__(self) -> None:
-        self._records = weakref.WeakKeyDictionary[Optimizer, _Record]()
+        self._records = RecordsById[Optimizer, _Record]()
 
     def reset(self) -> None:
         for record in list(self._records.values()):
@@ -112,6 +112,5 @@ class Updates:
         return Kind.FAST
 
     def _record(self, optimizer: Optimizer) -> _Record:
-        if (record := self._records.get(optimizer)) is None:
-            record = self._records[optimizer] = _Record(is_well_behaved(optimizer))
-        return record
+        known = self._records.get(id(optimizer))
+        return known or self._records.add(optimizer, _Record(is_well_behaved(optimizer)))

@@ -18,6 +18,7 @@ from tb_debugger_plugin.diagnosis.rules.facts import NoUpdate, Parameter, Update
 from tb_debugger_plugin.diagnosis.rules.rule import Run
 from tb_debugger_plugin.messages.graph import Op, Phase
 from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.model.model_state import Held, ModelState, alive
 from tb_debugger_plugin.probes.torch.model.updates import is_stock, parameters_of
 from tb_debugger_plugin.probes.torch.rules import parameters, pretrained
@@ -63,7 +64,7 @@ class UpdateWatcher:
         # Those that have yet to make an update, as far as they have been searched for.
         self._idle = weakref.WeakSet[Optimizer]()
         self._searches, self._loose = 0, set[str]()
-        self._records = weakref.WeakKeyDictionary[Optimizer, _Record]()
+        self._records = RecordsById[Optimizer, _Record]()
         self._serials = itertools.count()
         self._finish: Callable[[], None] | None = None
         # Whether any record waits for the next backward pass.
@@ -83,7 +84,7 @@ class UpdateWatcher:
                 self.is_following |= bool(record.used)
 
     def on_clearing(self, optimizer: Optimizer) -> None:
-        if (record := self._records.get(optimizer)) and record.first:
+        if (record := self._records.get(id(optimizer))) and record.first:
             record.clearings += 1
             # A scaler may skip its first updates, and another optimizer may have its turn first.
             is_alone = not any(each.count for each in self._records.values())
@@ -107,14 +108,13 @@ class UpdateWatcher:
     def end(self) -> None:
         with internals.quietly():
             self._parts.tape.summaries.flush()
-        for optimizer, record in list(self._records.items()):
+        for optimizer, record in self._records.with_owners():
             if self._parts.steps.count >= _FEWEST_STEPS and self.has_finite_gradients:
                 self._tell_if_unchanged(optimizer, record)
 
     def _record(self, optimizer: Optimizer) -> _Record:
-        if (record := self._records.get(optimizer)) is None:
-            record = self._records[optimizer] = _Record(next(self._serials))
-        return record
+        known = self._records.get(id(optimizer))
+        return known or self._records.add(optimizer, _Record(next(self._serials)))
 
     def _follow(self, record: _Record, optimizer: Optimizer) -> None:
         """`grad.data.zero_()` changes no version, so the values have the last word."""

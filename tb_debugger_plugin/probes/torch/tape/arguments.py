@@ -102,7 +102,7 @@ def results_in(output: Any, depth: int = _MAX_NESTING - 1) -> list[Tensor]:
     if depth and isinstance(output, _CONTAINERS):
         for each in dict.values(output) if isinstance(output, dict) else output:
             found += results_in(each, depth - 1)
-    elif depth and dataclasses.is_dataclass(output):
+    elif depth and output is not None and dataclasses.is_dataclass(output):
         found += results_in(getattr(output, "__dict__", None), depth)
     return found
 

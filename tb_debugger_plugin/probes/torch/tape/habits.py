@@ -1,11 +1,11 @@
 """What the earlier calls of a model or a function have shown, so that later ones can save less."""
 
 import types
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.ops import op_names
 from tb_debugger_plugin.probes.torch.tape.module_state import Outline
 
@@ -29,16 +29,8 @@ class Habits:
     generators: Sequence[Any] = ()
 
 
-class KnownHabits:
-    """An entry goes when its function does. It is by id, since a module need not be hashable."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, tuple[weakref.ref[Any], Habits]] = {}
-
+class KnownHabits(RecordsById[Any, Habits]):
     def of(self, function: Any) -> Habits:
         # A method is made anew at each use.
         owner = function.__self__ if type(function) is types.MethodType else function
-        known, key = self._known, id(owner)
-        if key not in known:
-            known[key] = weakref.ref(owner, lambda _: known.pop(key, None)), Habits()
-        return known[key][1]
+        return self.get(id(owner)) or self.add(owner, Habits())
