@@ -11,6 +11,7 @@ from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch.internals import schema
 
 _C: Any = torch._C
+_c10d: Any = torch.distributed.distributed_c10d if torch.distributed.is_available() else None
 # Its `scale` does not call that of `GradScaler`.
 SHARDED_SCALER = "torch.distributed.fsdp.sharded_grad_scaler", "ShardedGradScaler"
 # These methods learn a stage's shapes by running it on memory that nothing has filled.
@@ -34,7 +35,8 @@ def is_sharded(module: torch.nn.Module) -> bool:
 
 
 def has_group() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+    """Each step asks, and `is_initialized` takes five calls to say the same."""
+    return _c10d is not None and _c10d._world.default_pg is not None
 
 
 def world_size() -> int:

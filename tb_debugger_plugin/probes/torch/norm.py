@@ -58,7 +58,7 @@ class Norm:
         parts = []
         for pick, join in self._joins:
             vector = join(pick(tensors))
-            if not _suits_dot(vector):
+            if not (vector.is_cpu and vector.dtype in _WIDE):
                 raise RuntimeError("The plan is for other tensors.")
             parts.append(vector.dot(vector))
         for places in self._groups:
@@ -72,8 +72,9 @@ class Norm:
         for place, each in enumerate(tensors):
             groups[each.device, each.dtype].append(place)
         self._key, self._joins, self._groups = None, [], []
-        for places in groups.values():
-            if _suits_dot(tensors[places[0]]):
+        for (device, dtype), places in groups.items():
+            # There, a dot product is quicker than a norm.
+            if device.type == "cpu" and dtype in _WIDE:
                 self._joins += _joins(tensors, places)
             else:
                 self._groups.append(places)
@@ -84,11 +85,6 @@ def total_norm(items: Iterable[Any]) -> float | None:
     norm, summaries, tensors = Norm(), Summaries(), elements.all_floats(items)
     norm.queue(summaries, tensors)
     return norm.value(summaries.read(), tensors)
-
-
-def _suits_dot(tensor: Tensor) -> bool:
-    """There, a dot product is quicker than a norm."""
-    return tensor.is_cpu and tensor.dtype in _WIDE
 
 
 def _joins(tensors: Sequence[Tensor], places: Iterable[int]) -> Iterator[_Join]:

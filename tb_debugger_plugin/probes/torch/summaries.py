@@ -81,7 +81,7 @@ class Summaries:
         if not numbers:
             return []
         if not self.later and all(map(_IS_CPU, numbers)):
-            return torch.stack(numbers).tolist()
+            return internals.flatten(numbers).tolist()
         later, self.later = self.later, []
         values, *others = _fetched(numbers, [vector for vector, _ in later])
         for (_, deliver), each in zip(later, others, strict=True):

@@ -65,12 +65,16 @@ def outcome(name, mode):
     never = mock.patch.multiple(step_kinds, _FIRST_PASSES=0, _MORE_PASSES=0)
     # As in a step whose tensors are too large to hold.
     no_room = mock.patch.object(backlog, "_MAX_BYTES", -1)
+    dropped, drop = [], Tape.drop_if_finite
+
+    def counted(*arguments):
+        dropped.append(drop(*arguments))
+        return dropped[-1]
+
     with (
         contextlib.redirect_stdout(printed),
         {"fast": never, "guard": no_room}.get(mode, contextlib.nullcontext()),
-        mock.patch.object(
-            Tape, "drop_backlog", autospec=True, side_effect=Tape.drop_backlog
-        ) as drop,
+        mock.patch.object(Tape, "drop_if_finite", counted),
     ):
         attached = None if mode == "plain" else attach(sys.argv[1], trace=mode == "trace")
         try:
@@ -87,7 +91,7 @@ def outcome(name, mode):
         "computed": [printed.getvalue(), error],
         **told,
         "reads": reads[1:],
-        "dropped": drop.call_count,
+        "dropped": sum(dropped),
     }
 
 

@@ -28,6 +28,7 @@ RAISED = object()
 # From this many traced calls of a model, we learn what its fast calls have to save.
 _LEARNING_CALLS = 16
 _TENSORS = itertools.repeat(Tensor)
+_FAST, _RECORDING = Kind.FAST, Mode.RECORDING
 
 
 class Calls:
@@ -45,7 +46,7 @@ class Calls:
     @property
     def can_hide(self) -> bool:
         state = self._state
-        is_fast = state.kind is Kind.FAST and state.mode is Mode.RECORDING
+        is_fast = state.kind is _FAST and state.mode is _RECORDING
         return is_fast and not (state.in_backward or internals.is_transforming())
 
     def close_helpers(self) -> None:
@@ -62,7 +63,9 @@ class Calls:
     def region(self, function: Any, args: Any) -> Leave | None:
         return self._call(function, function.name, (args, {}), sys._getframe())
 
-    def backward(self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType) -> Leave | None:
+    def backward(
+        self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType
+    ) -> Leave | None:
         roots, inputs = args[0], args[4]
         # An edge of the graph, in place of a tensor, would lead a replay into the real one.
         if not (self.can_hide and all(map(isinstance, (*roots, *inputs), _TENSORS))):
@@ -87,17 +90,15 @@ class Calls:
             inputs, outputs = list(elements.tensors_in(args)), list(results_in(output))
             with internals.quietly():
                 if self._state.mode is Mode.RECORDING:
-                    self._tape.add_kernel(kind.__name__, inputs, outputs, frames.marks(sys._getframe()))
+                    self._tape.add_kernel(
+                        kind.__name__, inputs, outputs, frames.marks(sys._getframe())
+                    )
                 elif self._state.mode is Mode.TRACING:
                     name = f"{names.scope.name}/{kind.__name__}".lstrip("/")
                     op = names.here(name, kind.__name__, names.phase(names.scope, ()))
                     parts.provenance.record_kernel(OpRun(op, parts.steps.number), inputs, outputs)
 
         return leave
-
-    def constants(self) -> Leave | None:
-        """What it makes may as well be leaves."""
-        return self._hide(None, ()) if self._state.kind is Kind.FAST else None
 
     def whole_op(self, operator: Operator, args: Sequence[Any], caller: FrameType) -> Leave | None:
         """One that is made of others goes into the backlog as it is. A replay shows its parts."""

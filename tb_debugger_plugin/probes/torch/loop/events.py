@@ -26,6 +26,8 @@ from tb_debugger_plugin.probes.torch.replay.compiled import Region
 from tb_debugger_plugin.probes.torch.signs import builds_a_graph
 from tb_debugger_plugin.probes.torch.state import Kind, Mode, Stage
 
+_FAST, _SUSPENDED = Kind.FAST, Mode.SUSPENDED
+
 
 class LoopEvents:
     """An `enter` method gives None to hear no more of that call, or else what to `leave` with."""
@@ -61,7 +63,9 @@ class LoopEvents:
             self._threads.watch()
 
     @shielded
-    def enter_module(self, module: nn.Module, args: Any, kwargs: Any, caller: FrameType) -> Leave | None:
+    def enter_module(
+        self, module: nn.Module, args: Any, kwargs: Any, caller: FrameType
+    ) -> Leave | None:
         training, key = self._training, id(module)
         state = training.state
         if not training.is_watching():
@@ -151,7 +155,7 @@ class LoopEvents:
         training.rules.on_routine(name, args, kwargs, training.may_have_unscaled_gradients)
         keeps_gradients = name not in ("zero_grad", "update")
         # Under sharding it has collectives, which bring in what other ranks have.
-        if state.kind is not Kind.FAST:
+        if state.kind is not _FAST:
             return None
         if keeps_gradients and training.steps.awaits_update and training.tape.has_changes:
             training.reader.read()
@@ -162,11 +166,9 @@ class LoopEvents:
         return state.unhide
 
     @shielded
-    def enter_seeds(self) -> Leave | None:
-        return self._calls.constants() if self._training.is_in_loop() else None
-
-    @shielded
-    def enter_whole_op(self, operator: Operator, args: Sequence[Any], caller: FrameType) -> Leave | None:
+    def enter_whole_op(
+        self, operator: Operator, args: Sequence[Any], caller: FrameType
+    ) -> Leave | None:
         return self._calls.whole_op(operator, args, caller) if self._training.is_in_loop() else None
 
     @shielded
@@ -190,10 +192,12 @@ class LoopEvents:
         self._training.stats.note_scaling(loss, scaled)
 
     @shielded
-    def enter_backward(self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType) -> Leave | None:
+    def enter_backward(
+        self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType
+    ) -> Leave | None:
         training, state, names = self._training, self.probe_state, self._names
         steps, accumulates = training.steps, bool(kwargs.get("accumulate_grad"))
-        if accumulates and state.mode is Mode.SUSPENDED:
+        if accumulates and state.mode is _SUSPENDED:
             self.cuda_graphs.note_backward(args[0])
         if not training.is_watching():
             threads = self._threads
@@ -242,7 +246,7 @@ class LoopEvents:
             self._check_gradients(optimizer)
         kind = training.updates.kind_of_next(optimizer, stats)
         # Gradients that were assigned by hand came after the stats, which say nothing of them.
-        if not training.steps.accumulates and kind is Kind.FAST:
+        if not training.steps.accumulates and kind is _FAST:
             kind = Kind.DEFERRED
         if training.keeper:
             with internals.quietly():

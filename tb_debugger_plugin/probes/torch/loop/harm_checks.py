@@ -1,7 +1,7 @@
 """Which harm is looked for at each moment of the training loop."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch

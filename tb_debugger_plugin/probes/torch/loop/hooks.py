@@ -11,24 +11,26 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tb_debugger_plugin.probes.support.imports import when_imported
 from tb_debugger_plugin.probes.support.interrupts import is_interruption
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import c10d, dynamo, internals
+from tb_debugger_plugin.probes.torch.internals import is_only_mode
 from tb_debugger_plugin.probes.torch.loop import optimizer_hooks
 from tb_debugger_plugin.probes.torch.loop.calls import RAISED
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
 from tb_debugger_plugin.probes.torch.ops.operators import learn
 from tb_debugger_plugin.probes.torch.replay.replay import Replay
-from tb_debugger_plugin.probes.torch.state import Mode
+from tb_debugger_plugin.probes.torch.state import Kind, Mode
 
 _is_compiling = torch.compiler.is_compiling
 # As that, but False under `torch.export` where that runs the code itself.
 _is_tracing = torch.compiler.is_dynamo_compiling
 _frame = sys._getframe
+_FAST, _RECORDING = Kind.FAST, Mode.RECORDING
 _BCE = nn.BCELoss
 _ABSENT = object()
 
@@ -150,7 +152,7 @@ class Hooks:
 
         @dynamo.passes_through
         def label(*args: Any, **kwargs: Any) -> Any:
-            if _is_tracing() or not internals.is_only_mode(tracer):
+            if _is_tracing() or not is_only_mode(tracer):
                 return mark(*args, **kwargs)
             with internals.undispatched():
                 return mark(*args, **kwargs)
@@ -158,13 +160,16 @@ class Hooks:
         return label
 
     def _seeds(self, make: Callable[..., Any]) -> Callable[..., Any]:
-        events = self._events
+        state, tracer = self._state, self._events.tracer
 
         @dynamo.passes_through
-        def make_seeds(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling():
-                return make(*args, **kwargs)
-            return _watch(events, (events.enter_seeds,), make, args, kwargs)
+        def make_seeds(roots: Any, /, *args: Any, **kwargs: Any) -> Any:
+            """On a tape they may as well be leaves. A subclass needs its own dispatch."""
+            is_taped = not _is_tracing() and state.mode is _RECORDING and state.kind is _FAST
+            if is_taped and len(roots) == 1 and type(roots[0]) is Tensor and is_only_mode(tracer):
+                with internals.undispatched():
+                    return make(roots, *args, **kwargs)
+            return make(roots, *args, **kwargs)
 
         return make_seeds
 
@@ -174,7 +179,7 @@ class Hooks:
 
         @dynamo.passes_through
         def cross_entropy(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or kwargs or state.mode is not Mode.RECORDING:
+            if _is_compiling() or kwargs or state.mode is not _RECORDING:
                 return compute(*args, **kwargs)
             enter = events.enter_whole_op, operator, args, _frame(1)
             return _watch(events, enter, compute, args, kwargs)

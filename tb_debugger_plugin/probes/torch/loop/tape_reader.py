@@ -67,11 +67,12 @@ class TapeReader:
                 tape.catch_up()
             with internals.quietly():
                 numbers = tape.summarize().read()
+        if not (is_sure or keep or self._provenance.writes.entries) and tape.drop_if_finite(
+            numbers
+        ):
+            return None
         is_bad = not math.isfinite(sum(numbers))
         if tape.backlog.work:
-            if not (is_bad or is_sure or keep or self._provenance.writes.entries):
-                tape.drop_backlog()
-                return None
             tape.catch_up()
             with internals.quietly():
                 numbers = tape.summaries.read()

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import torch
@@ -43,7 +43,7 @@ from tb_debugger_plugin.probes.torch.tracing.harm_search import HarmSearch
 from tb_debugger_plugin.probes.torch.tracing.inspector import TorchInspector
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
-_FAST = Kind.FAST
+_FAST, _DEFERRED = Kind.FAST, Kind.DEFERRED
 
 
 class Training:
@@ -99,7 +99,7 @@ class Training:
         # The sequence numbers of the autograd nodes that the pass made before that.
         self._nodes = range(0)
         # How many of those the last pass made, and which models it called.
-        self._shape = 0, frozenset[int]()
+        self._shape: tuple[int, Set[int]] = 0, frozenset()
         # Whether the last pass began without gradients, as with a teacher, and went on to train.
         self._was_renamed = self._has_teacher = self._began_at_op = False
         # Whether this run began with an optimizer that holds NaN, and has made no update yet.
@@ -297,8 +297,8 @@ class Training:
 
     def after_backward(self, losses: Sequence[Any]) -> None:
         """The step's one read. The weights are still as the step found them."""
-        stats = self.stats
-        if not self.is_calm():
+        stats, is_calm = self.stats, self.is_calm()
+        if not is_calm:
             with internals.quietly():
                 self._show_backward(losses)
         with internals.plainly(), internals.only_reading():
@@ -306,6 +306,9 @@ class Training:
         if stats.has_bad_loss or stats.has_bad_gradients or stats.state_has_changed:
             with interrupts.held():
                 self._check_step(losses, numbers)
+        elif is_calm and not self.rules.is_spike() and self.tape.drop_if_finite(numbers):
+            self._skipped_scale = None
+            self.rules.after_backward(losses, is_spike=False)
         else:
             self._check_step(losses, numbers)
         if self._began_at_op:
@@ -335,8 +338,7 @@ class Training:
         is_spike = need is Need.IF_NEW and self.rules.is_spike()
         need = Need.FORWARD if is_spike else need
         self.reader.read(need, numbers, keep=overflows and need is not Need.GRADIENTS)
-        if need is not Need.IF_NEW or overflows or not self.is_calm():
-            self.checks.after_backward(losses, stats)
+        self.checks.after_backward(losses, stats)
         self.rules.after_backward(losses, is_spike)
         if is_skip:
             self.checks.note_scaler_skip(is_suspect)
@@ -395,14 +397,14 @@ class Training:
             self._has_stale_optimizer = False
             with internals.quietly():
                 self.search.adopt_optimizer_state()
-        is_traced = self.probe_state.kind is Kind.TRACED and kind is Kind.DEFERRED
+        is_traced = kind is _DEFERRED and self.probe_state.kind is Kind.TRACED
         if not self.reporter.alarm.is_armed:
             kind = Kind.FAST
         elif is_traced or self.search.provenance.fresh:
             kind = Kind.TRACED
         if self.inspector.is_active:
             kind = Kind.TRACED
-        elif kind is Kind.FAST and self.fingerprints.is_on and not self.fingerprints.is_updating:
+        elif self.fingerprints.is_on and kind is _FAST and not self.fingerprints.is_updating:
             kind = Kind.DEFERRED
         if self.tape.entries:
             self.tape.catch_up()

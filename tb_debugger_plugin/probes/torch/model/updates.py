@@ -25,6 +25,7 @@ _WELL_BEHAVED = frozenset(
 _FIRST_UPDATES = 3
 # The product of two numbers below this fits in float32.
 _HUGE = 1e15
+_FAST = Kind.FAST
 _NUMBERS, _DTYPE = itertools.repeat((int, float)), operator.attrgetter("dtype")
 
 
@@ -109,7 +110,7 @@ class Updates:
                 return Kind.TRACED
             if torch.float16 in map(_DTYPE, group["params"]):
                 return Kind.TRACED
-        return Kind.FAST
+        return _FAST
 
     def _record(self, optimizer: Optimizer) -> _Record:
         known = self._records.get(id(optimizer))

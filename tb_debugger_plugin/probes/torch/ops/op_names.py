@@ -35,9 +35,12 @@ class PassLog:
         self.is_setup = is_setup
         self.entries = list(entries)
         self.named: list[tuple[str, str, Scope]] = []
-        self.numbering = Numbering()
         # How many ops there were when the backward pass ended.
         self.backward_end: int | None = None
+
+    @functools.cached_property
+    def numbering(self) -> Numbering:
+        return Numbering()
 
     def is_late(self, position: int) -> bool:
         """Whether the op with this number, counted from 1, ran after the backward pass."""
@@ -69,7 +72,8 @@ class OpNames:
 
     def new_pass(self) -> None:
         self.creators.new_pass()
-        self.use(PassLog(self._steps.key is SETUP))
+        self.current = PassLog(self._steps.key is SETUP)
+        self.log = self.current.entries
 
     @property
     def is_in_call(self) -> bool:

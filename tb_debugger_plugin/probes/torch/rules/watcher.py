@@ -28,6 +28,7 @@ from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
 # Under `--trace` and at a breakpoint every step is traced, and the rules need only so many.
 _FIRST_STEPS = 3
+_TRACED = Kind.TRACED
 _CLIPS = {
     "_clip_grads_with_norm_": ("clip_grad_norm_", "max_norm"),
     "clip_grad_value_": ("clip_grad_value_", "clip_value"),
@@ -61,9 +62,9 @@ class RuleWatcher:
         stats, parts, rules = self._stats, self._parts, self._reporter.rules
         self._is_scaled = stats.is_scaled
         self.updates.has_finite_gradients = not stats.has_bad_gradients
-        if stats.has_bad_loss or not parts.alarm.is_armed:
+        is_traced = parts.state.kind is _TRACED
+        if not (is_traced or is_spike) or stats.has_bad_loss or not parts.alarm.is_armed:
             return
-        is_traced = parts.state.kind is Kind.TRACED
         if is_traced and (self._traced < _FIRST_STEPS or rules.wants_step):
             self._traced += 1
             with tolerating(), internals.quietly():

@@ -96,13 +96,15 @@ def filled(template: Any, give: Callable[[Any], Any]) -> Any:
 
 def results_in(output: Any, depth: int = _MAX_NESTING - 1) -> list[Tensor]:
     """The tensors that a call gives back, in an order that its replay repeats."""
+    if type(output) in ATOMS:
+        return []
     if isinstance(output, Tensor):
         return [output]
     found: list[Tensor] = []
     if depth and isinstance(output, _CONTAINERS):
         for each in dict.values(output) if isinstance(output, dict) else output:
             found += results_in(each, depth - 1)
-    elif depth and output is not None and dataclasses.is_dataclass(output):
+    elif depth and dataclasses.is_dataclass(output):
         found += results_in(getattr(output, "__dict__", None), depth)
     return found
 

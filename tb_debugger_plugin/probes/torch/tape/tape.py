@@ -1,6 +1,7 @@
 """Notes what has run since the last read, with enough to find a fault or to run it all again."""
 
 import itertools
+import math
 import weakref
 from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import attrgetter
@@ -351,11 +352,14 @@ class Tape:
         # A mask would be there again, and cost every step a second read.
         self.backlog.reset(was_finite and self.tensors.holds_leaves and not self.entries)
 
-    def drop_backlog(self) -> None:
-        """It has been read, and was finite."""
+    def drop_if_finite(self, numbers: Sequence[float]) -> bool:
+        """They are from a read. False if it has more than a backlog, or that is not finite."""
+        if not (self.backlog.work and math.isfinite(sum(numbers))):
+            return False
         self.entries, self._held, self._called, self._linker.has_changes = [], [], set(), False
         self.tensors.held_bytes, self.saver.pending = 0, []
         self.backlog.reset(is_open=True)
+        return True
 
     def clear(self) -> None:
         self.entries = []
