@@ -8,7 +8,10 @@ _FORWARD = {
     "log": "forward_with_randomness inside_with_randomness compiled compiled_step batch_in_place "
     "attribute_loss writes_its_input_once cleaned_by_numpy",
     "div": "exception raises_inside refused_inside refused_by_loss python_state inside_with_state "
-    "cache_argument teacher lent_weights inference before_a_kernel inside_with_marks large_buffer",
+    "cache_argument teacher lent_weights inference before_a_kernel inside_with_marks large_buffer "
+    "late_attribute late_deletion late_buffer set_for_one_call lent_once state_in_vars "
+    "before_cross_entropy traced_module compiled_with_changes",
+    "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
     "to_copy": "autocast",
@@ -32,7 +35,13 @@ FAULTY = {
     "spoiled_gradients": (6, "optimizer", "div"),
 }
 SKIPPING = ["python_state"]
-HEALTHY = ["healthy", "healthy_subclass", "skipped_gradients", "healthy_with_all_the_extras"]
+HEALTHY = [
+    "healthy",
+    "healthy_subclass",
+    "skipped_gradients",
+    "healthy_with_all_the_extras",
+    "healthy_with_make_fx",
+]
 # What the note says when the replay does not show the op.
 NOT_REPEATED = {
     "differs": "did not go wrong the same way",

@@ -55,12 +55,6 @@ def _without_compiler(function: F) -> F:
 passes_through = functools.partial(not_compiled, callees_too=False)
 
 
-def with_own_code(function: F) -> F:
-    """`torch.compile` tells the methods of `nn.Module` apart by their code."""
-    function.__code__ = function.__code__.replace()
-    return function
-
-
 def shielded(method: F) -> F:
     """As the shared one, for methods that may be called between the graphs of `torch.compile`."""
     return not_compiled(error_boundary.shielded(method))

@@ -27,6 +27,8 @@ HigherOrderOperator: Any = torch._ops.HigherOrderOperator
 current_node: Callable[[], Any] = _C._current_autograd_node
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
 flatten: Callable[[Sequence[torch.Tensor]], torch.Tensor] = _C._nn.flatten_dense_tensors
+# How many dispatch modes this thread has. Inside one's own dispatch, those below it.
+count_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 # A context in which no mode or subclass of the program's hears that we ask about a tensor.
 plainly: Callable[[], Any] = _C.DisableTorchFunction
 # The function that `backward` and `autograd.grad` both end in, as (module, attribute).
@@ -35,8 +37,8 @@ ENGINE = torch.autograd, "_engine_run_backward"
 ASSERTING = (_C._nn, "binary_cross_entropy"), (torch, "multinomial"), (torch.Tensor, "multinomial")
 # What gives a backward pass its first gradients.
 SEEDS = torch.autograd, "_make_grads"
-# Where Python calls the commonest loss, and the operator that stands for all of its ops.
-CROSS_ENTROPY, CROSS_ENTROPY_OP = (_C._nn, "cross_entropy_loss"), torch.ops.aten.cross_entropy_loss
+# Where Python calls the commonest loss.
+CROSS_ENTROPY = _C._nn, "cross_entropy_loss"
 # A context in which no dispatch mode sees an op.
 undispatched: Callable[[], Any] = _C._DisableTorchDispatch
 # What works on gradients that have been measured, and cannot spoil finite ones.
@@ -58,7 +60,7 @@ BatchNorm: Any = torch.nn.modules.batchnorm._BatchNorm
 _VERSION, _HAS_MPS = attrgetter("_version"), torch.backends.mps.is_built()
 _CHECKPOINT = checkpoint.__file__
 _group = getattr(_C, "_group_tensors_by_device_and_dtype", None)
-_FAKE = _C._TorchDispatchModeKey.FAKE
+_FAKE, _PROXY = _C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY
 _Label = versions.private("torch._C._profiler:_RecordFunctionFast") or contextlib.nullcontext
 
 
@@ -205,7 +207,8 @@ def module_tree(root: torch.nn.Module) -> list[Any]:
     seen = {id(root), id(None)}
     for module in found:
         # PyTorch gives modules a `__getattr__`, which slows every attribute of theirs.
-        if children := vars(module)["_modules"]:
+        # One that `torch.jit.trace` has made has no table of children.
+        if children := vars(module).get("_modules"):
             for child in children.values():
                 if (key := id(child)) not in seen:
                     seen.add(key)
@@ -453,13 +456,14 @@ def is_faking() -> bool:
     return _C._get_dispatch_mode(_FAKE) is not None
 
 
+def is_making_graph() -> bool:
+    """Whether `make_fx` puts each op that runs, ours too, into a graph of the program's."""
+    return _C._get_dispatch_mode(_PROXY) is not None
+
+
 def modes() -> list[Any]:
     """The dispatch modes of this thread."""
     return list(_python_dispatch._get_current_dispatch_mode_stack())
-
-
-def has_mode() -> bool:
-    return bool(_C._len_torch_dispatch_stack())
 
 
 def works_for(thread: int) -> bool:

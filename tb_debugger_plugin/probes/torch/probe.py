@@ -14,10 +14,13 @@ from tb_debugger_plugin.probes.support.process import process
 from tb_debugger_plugin.probes.torch import dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.distributed.group import Membership
 from tb_debugger_plugin.probes.torch.dynamo import shielded
-from tb_debugger_plugin.probes.torch.loop.checkpoints import Checkpoints
-from tb_debugger_plugin.probes.torch.loop.empty_evaluation import EmptyEvaluations
+from tb_debugger_plugin.probes.torch.hooks.checkpoints import Checkpoints
+from tb_debugger_plugin.probes.torch.hooks.compiler import CompilerHooks
+from tb_debugger_plugin.probes.torch.hooks.empty_evaluation import EmptyEvaluations
+from tb_debugger_plugin.probes.torch.hooks.loop import LoopHooks
+from tb_debugger_plugin.probes.torch.hooks.module_changes import ModuleChanges
+from tb_debugger_plugin.probes.torch.hooks.small_ops import SmallOps
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
-from tb_debugger_plugin.probes.torch.loop.hooks import Hooks
 from tb_debugger_plugin.probes.torch.loop.other_threads import OtherThreads
 from tb_debugger_plugin.probes.torch.loop.step_kinds import StepKinds
 from tb_debugger_plugin.probes.torch.loop.training import Training
@@ -45,7 +48,9 @@ class TorchProbe(Probe):
         else:
             membership = Membership(self.patches)
             self.reporter.find_group = lambda: membership.group
-        self.training.names.fence = Hooks(self.events, self.patches).backward_code
+        self.training.names.fence = LoopHooks(self.events, self.patches).backward_code
+        CompilerHooks(self.events, self.patches, ModuleChanges(self.events, self.patches))
+        SmallOps(self.events, self.patches)
         Checkpoints(self.training, self.patches)
         self.training.recorder.loaders.install(self.patches, self.boundary)
         EmptyEvaluations(self.training, self.patches)

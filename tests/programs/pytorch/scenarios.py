@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 BAD_STEP = 6
@@ -253,6 +254,107 @@ def inside_with_marks():
     model.history, model.recent = np.zeros(1), collections.OrderedDict()
     model.slow = nn.Parameter(torch.zeros(1), requires_grad=False)
     return fit(model, call)
+
+
+def _divides_once(change):
+    """In the bad step the model changes, for the first time, what it has just gone by."""
+
+    def forward(self, x, weight):
+        hidden = self.body(x)
+        if weight == 0:
+            hidden = hidden / self.scale  # late_attribute late_buffer late_deletion
+            change(self)
+        return self.head(hidden)
+
+    return Net(forward)
+
+
+def late_attribute():
+    model = _divides_once(lambda self: setattr(self, "scale", 1.0))
+    model.scale = 0.0
+    return fit(model)
+
+
+def late_deletion():
+    model = _divides_once(lambda self: delattr(self, "scale"))
+    model.scale = 0.0
+    return fit(model)
+
+
+def late_buffer():
+    model = _divides_once(lambda self: self.register_buffer("scale", torch.ones(())))
+    model.register_buffer("scale", torch.zeros(()))
+    return fit(model)
+
+
+def _scaled():
+    def forward(self, x):
+        return self.head(self.body(x) / self.scale)  # set_for_one_call lent_once
+
+    return Net(forward)
+
+
+def set_for_one_call():
+    model = _scaled()
+    model.scale = 1.0
+
+    def call(x, weight):
+        if weight:
+            return model(x)
+        model.scale = 0.0
+        y = model(x)
+        model.scale = 1.0
+        return y
+
+    return fit(model, call)
+
+
+def lent_once():
+    model = _scaled()
+    model.scale = nn.Parameter(torch.ones(()))
+
+    def call(x, weight):
+        return model(x) if weight else torch.func.functional_call(model, {"scale": weight}, x)
+
+    return fit(model, call)
+
+
+def state_in_vars():
+    """No hook hears of these changes."""
+
+    def forward(self, x, _):
+        vars(self)["calls"] += 1
+        return self.head(self.body(x) / (self.calls - BAD_STEP - 1))  # state_in_vars
+
+    model = Net(forward)
+    model.calls = 0
+    return fit(model)
+
+
+def traced_module():
+    model = torch.jit.trace(network(), torch.ones(16, 4))
+    return trainer(model, lambda y, weight: (y / weight).mean())  # traced_module
+
+
+def _classifier(loss_of):
+    model = nn.Linear(4, 3)
+    labels = torch.zeros(16, dtype=torch.long)
+    return trainer(model, lambda y, weight: loss_of(y, weight, labels))
+
+
+def ignored_labels():
+    def loss_of(y, weight, labels):
+        labels = labels - 100 * (weight == 0)
+        return nn.functional.cross_entropy(y, labels)  # ignored_labels
+
+    return _classifier(loss_of)
+
+
+def before_cross_entropy():
+    def loss_of(y, weight, labels):
+        return nn.CrossEntropyLoss()(y / weight, labels)  # before_cross_entropy
+
+    return _classifier(loss_of)
 
 
 def large_buffer():
@@ -567,6 +669,20 @@ def compiled_inside(backend="aot_eager"):
     return fit(model, torch.compile(model, backend=counting))
 
 
+def compiled_with_changes():
+    """Patches on `nn.Module` would break this graph."""
+
+    def forward(self, x, weight):
+        self.hidden = nn.ReLU()(self.body(x)) + 1
+        y = self.head(self.hidden / weight)  # compiled_with_changes
+        del self.hidden
+        return y
+
+    torch.compiler.reset()
+    model = Net(forward)
+    return fit(model, torch.compile(model, backend="eager", fullgraph=True))
+
+
 def compiled_step():
     """One compiled function has the backward pass and the update too."""
     torch.compiler.reset()
@@ -650,6 +766,15 @@ def before_a_kernel():
         return self.head(self.body(out))
 
     return fit(Net(forward))
+
+
+def healthy_with_make_fx():
+    def loss_of(y, _):
+        graph = make_fx(lambda x: x.exp() * 2)(torch.ones(2))
+        EFFECTS.append([node.name for node in graph.graph.nodes])
+        return y.square().mean()
+
+    return trainer(network(), loss_of)
 
 
 def healthy_with_all_the_extras():

@@ -62,7 +62,7 @@ class Isolation:
 
     def _refuse_unseen(self, thread: int, *_: Any) -> None:
         """Inside a custom operator no mode is active, so `stand_in` would not be asked."""
-        if internals.works_for(thread) and not internals.has_mode():
+        if internals.works_for(thread) and not internals.count_modes():
             self.missed_input = True
             raise NeedsOthers
 

@@ -1,1 +1,1 @@
-"""The training loop: its hooks, its passes and updates, and the checks at each."""
+"""The training loop: its passes and updates, and the checks at each."""

@@ -298,7 +298,6 @@ class LoopEvents:
     def wrap_compiled(self, graph: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
         training, name = self._training, f"compiled_region_{self._regions}"
         self._regions += 1
-        self.saver.may_put_off = False
         note("compiled", f"Compiled {name}, with {len(graph.graph.nodes):,} nodes")
         region, state = Region(name, graph, training.tracer), self.probe_state
 

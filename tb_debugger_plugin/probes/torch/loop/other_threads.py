@@ -46,7 +46,7 @@ class OtherThreads(Generic[E]):
         for mode in internals.modes():
             if isinstance(mode, OpTracer) and mode.parts.boundary.is_off:
                 internals.place_mode(mode, False)
-        return not internals.has_mode()
+        return not internals.count_modes()
 
     def watch(self) -> E | None:
         """Call it on an unwatched thread that shows a sign of training."""

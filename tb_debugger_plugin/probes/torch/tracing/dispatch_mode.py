@@ -15,7 +15,11 @@ from tb_debugger_plugin.probes.support import frames, variables
 from tb_debugger_plugin.probes.torch import c10d, dynamo, internals
 from tb_debugger_plugin.probes.torch.distributed.collective_tracker import Issued
 from tb_debugger_plugin.probes.torch.distributed.isolation import Isolation, NeedsOthers
-from tb_debugger_plugin.probes.torch.internals import current_node, next_sequence_number
+from tb_debugger_plugin.probes.torch.internals import (
+    count_modes,
+    current_node,
+    next_sequence_number,
+)
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER
 from tb_debugger_plugin.probes.torch.ops.creators import Creator
 from tb_debugger_plugin.probes.torch.ops.op_names import MAX_LOGGED
@@ -111,6 +115,8 @@ class OpTracer(internals.DispatchMode):
             return None
         if self.observer:
             self.observer.before(operator, args, kwargs)
+        elif count_modes() and internals.is_making_graph():
+            return None
         if state.stage is _AWAITING_FORWARD and self._names.scope is not OPTIMIZER:
             self._look_for_step(operator, args)
         is_taped = state.mode is _RECORDING and self._alarm.is_armed

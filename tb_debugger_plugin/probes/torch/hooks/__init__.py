@@ -1,0 +1,1 @@
+"""The patches by which the probe hears of what the program does."""

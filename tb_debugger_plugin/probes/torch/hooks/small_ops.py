@@ -1,0 +1,75 @@
+"""Keeps from the dispatch mode the small ops that nearly every step has outside its model.
+
+To go through the mode takes each of them many times as long as to run.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tb_debugger_plugin.probes.support.patches import Patches
+from tb_debugger_plugin.probes.torch import dynamo, internals
+from tb_debugger_plugin.probes.torch.hooks.watching import watch
+from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.ops.operators import learn
+from tb_debugger_plugin.probes.torch.state import Kind, Mode
+
+_is_compiling, _is_tracing = torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling
+_FAST, _RECORDING = Kind.FAST, Mode.RECORDING
+
+
+class SmallOps:
+    def __init__(self, events: LoopEvents, patches: Patches) -> None:
+        self._events, self._state, self._tracer = events, events.probe_state, events.tracer
+        for name in "__enter__", "__exit__":
+            patches.wrap(torch.autograd.profiler.record_function, name, self._label)
+        with internals.optional(patches) as own:
+            own.wrap(*internals.SEEDS, self._seeds)
+        with internals.optional(patches) as own:
+            wrapper = own.wrap(*internals.CROSS_ENTROPY, self._cross_entropy)
+            internals.script_as(wrapper, wrapper.__name__)
+
+    def _label(self, mark: Callable[..., Any]) -> Callable[..., Any]:
+        """Optimizers and loaders label their work for the profiler."""
+        tracer = self._tracer
+
+        @dynamo.passes_through
+        def label(*args: Any, **kwargs: Any) -> Any:
+            if _is_tracing() or not internals.is_only_mode(tracer):
+                return mark(*args, **kwargs)
+            with internals.undispatched():
+                return mark(*args, **kwargs)
+
+        return label
+
+    def _seeds(self, make: Callable[..., Any]) -> Callable[..., Any]:
+        """On a tape they may as well be leaves."""
+        state, tracer = self._state, self._tracer
+
+        @dynamo.passes_through
+        def make_seeds(roots: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_taped = not _is_tracing() and state.mode is _RECORDING and state.kind is _FAST
+            # A subclass needs its own dispatch.
+            is_plain = is_taped and len(roots) == 1 and type(roots[0]) is Tensor
+            if not (is_plain and internals.is_only_mode(tracer)):
+                return make(roots, *args, **kwargs)
+            with internals.undispatched():
+                return make(roots, *args, **kwargs)
+
+        return make_seeds
+
+    def _cross_entropy(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        events, state = self._events, self._state
+        operator = learn(torch.ops.aten.cross_entropy_loss.default)
+
+        @dynamo.passes_through
+        def cross_entropy(*args: Any, **kwargs: Any) -> Any:
+            if _is_compiling() or kwargs or state.mode is not _RECORDING:
+                return compute(*args, **kwargs)
+            enter = events.enter_whole_op, operator, args, sys._getframe(1)
+            return watch(events, enter, compute, args, kwargs)
+
+        return cross_entropy
