@@ -175,7 +175,11 @@ def _trains(path: str) -> bool:
 
 
 def _frame(code: CodeType, line: int) -> Frame:
-    return Frame(code.co_filename, line, code.co_name, not is_users[code.co_filename])
+    return _shared(code.co_filename, line, code.co_name, not is_users[code.co_filename])
+
+
+# The stacks of a step's ops are mostly the same few frames.
+_shared = functools.lru_cache(maxsize=4096)(Frame)
 
 
 def _is_users(path: str) -> bool:

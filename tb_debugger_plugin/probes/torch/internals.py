@@ -59,6 +59,7 @@ Dropout: Any = torch.nn.modules.dropout._DropoutNd
 BatchNorm: Any = torch.nn.modules.batchnorm._BatchNorm
 _VERSION, _HAS_MPS = attrgetter("_version"), torch.backends.mps.is_built()
 _CHECKPOINT = checkpoint.__file__
+_PROFILER: Any = torch.autograd.profiler
 _group = getattr(_C, "_group_tensors_by_device_and_dtype", None)
 _FAKE, _PROXY = _C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY
 _Label = versions.private("torch._C._profiler:_RecordFunctionFast") or contextlib.nullcontext
@@ -379,7 +380,7 @@ _NOT_READING = quietly._keys | _excluded_by(_C._AutoDispatchBelowADInplaceOrView
 
 def only_reading() -> Any:
     """With `plainly`, a quicker `quietly` for ops that write nothing, and whose views stay here."""
-    if _C._autograd._profiler_enabled() or _C._get_tracing_state():
+    if _PROFILER._is_profiler_enabled or _C._get_tracing_state():
         return quietly()
     return _C._ExcludeDispatchKeyGuard(_NOT_READING)
 
