@@ -357,6 +357,26 @@ def test_small_steps_keep_no_dropped_graph_or_weights_from_being_freed(run):
     assert printed.split().count("True") == 3
 
 
+def test_traced_steps_let_go_of_their_batches_without_a_collection(run):
+    printed, _, _ = run(
+        """
+        import gc, weakref
+        gc.disable()
+        batches = []
+        for _ in range(6):
+            batch = torch.ones(3, 2)
+            batches.append(weakref.ref(batch.untyped_storage()))
+            optimizer.zero_grad()
+            model(batch * torch.rand(3, 2)).square().mean().backward()
+            optimizer.step()
+        del batch
+        print([each() is None for each in batches])
+        """,
+        launched=True,
+    )
+    assert printed.splitlines()[-1] == str([True] * 6)
+
+
 def test_the_items_behind_a_custom_collator_are_freed(run):
     printed, _, _ = run(
         """

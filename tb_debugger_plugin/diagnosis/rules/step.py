@@ -98,6 +98,11 @@ class Step(ABC):
     def samples_above(self, limit: float) -> Context:
         """The batch, with the samples that take the loss above this share of what it is."""
 
+    def close(self) -> None:
+        """Its ops and tensors make cycles, which would hold the probe's tensors for long."""
+        for each in self.operations:
+            each.inputs, each.outputs = [], []
+
     def readers(self) -> dict[Operation, list[Operation]]:
         found: dict[Operation, list[Operation]] = {each: [] for each in self.operations}
         for each in self.operations:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from tb_debugger_plugin.diagnosis.rules import schedule
 from tb_debugger_plugin.diagnosis.rules.book import Book
 from tb_debugger_plugin.diagnosis.rules.evidence import with_evidence
-from tb_debugger_plugin.diagnosis.rules.facts import Update
+from tb_debugger_plugin.diagnosis.rules.facts import Loss, Update
 from tb_debugger_plugin.diagnosis.rules.gradients import dead_layer
 from tb_debugger_plugin.diagnosis.rules.step import Step
 from tb_debugger_plugin.messages.findings import Finding
@@ -54,7 +54,10 @@ class Rules:
         for each in warnings:
             self._warn(_with_evidence(each, fact))
         if isinstance(fact, Step):
+            fact.close()
             self.wants_step = False
+        elif isinstance(fact, Loss) and fact.step:
+            fact.step.close()
         elif isinstance(fact, Update) and step >= self._next_trace:
             self.wants_step, self._next_trace = True, schedule.next_trace(step)
         elif isinstance(fact, Update) and self._suspects_a_layer(step):

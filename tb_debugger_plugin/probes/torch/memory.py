@@ -24,8 +24,10 @@ class ByMemory(Generic[T]):
 
     def __init__(self) -> None:
         # Empty most of the time, which the hot path tests for directly.
-        entries: dict[int, tuple[Any, T]] = {}
-        self.entries, self._drop = entries, lambda gone: entries.pop(gone.key, None)
+        self.entries: dict[int, tuple[Any, T]] = {}
+        # Weakly, or a table that is dropped would hold its items until a full collection.
+        table = weakref.ref(self)
+        self._drop = lambda gone: (own := table()) and own.entries.pop(gone.key, None)
 
     def get(self, tensor: Tensor) -> T | None:
         entry = self.entries.get(memory_key(tensor))

@@ -124,6 +124,9 @@ class Dataflow:
     def is_full(self) -> bool:
         return len(self.nodes) >= _MAX_NODES
 
+    def forget_earlier(self) -> None:
+        self._earlier = ByMemory()
+
     def use(self, tensor: Tensor) -> Use | None:
         """None for a tensor that is more than its elements."""
         if elements.readable(tensor) is not tensor or tensor.is_conj() or tensor.is_neg():
@@ -256,6 +259,22 @@ def ancestors(uses: Iterable[Use]) -> list[Node]:
                 pending += node.inputs
         taken[buffer] = max(version, taken.get(buffer, 0))
     return sorted(found, key=lambda node: node.number)
+
+
+def unlink(nodes: Iterable[Node], only_learned: bool = False) -> list[Node]:
+    """Break the cycles among the nodes of a flow that is gone. Gives those that are left whole.
+
+    They keep tensors alive, and a full collection may be hours away.
+    """
+    left = []
+    for node in nodes:
+        buffers = [use.buffer for use in node.outputs if use]
+        for buffer in buffers:
+            if buffer.is_learned or not only_learned:
+                buffer.writers.clear()
+        if any(each.writers for each in buffers):
+            left.append(node)
+    return left
 
 
 def uses_in(item: Any) -> Iterator[Use]:

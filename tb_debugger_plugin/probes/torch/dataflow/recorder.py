@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from tb_debugger_plugin.probes.torch.dataflow.graph import (
     Noted,
     Use,
     ancestors,
+    unlink,
 )
 from tb_debugger_plugin.probes.torch.dataflow.loaders import Loaders
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER
@@ -47,6 +49,8 @@ class Recorder:
         self.last_replay: Dataflow | None = None
         # By thread, since `nn.DataParallel` runs ops in several at once.
         self._running: dict[int, Node] = {}
+        # Whether anything of the pass before is kept, and its nodes that are yet to be unlinked.
+        self._has_earlier, self._unlearned = False, list[Node]()
         self._steps, self._names = steps, names
         self._is_replay = self._is_in_model = self._has_time_first = False
         # By where they are read, since the program's variables do not hold a replay's tensors.
@@ -55,9 +59,22 @@ class Recorder:
         self.given: Callable[[], Mapping[str, Any]] = dict
 
     def new_pass(self) -> None:
-        self._is_in_model, self.last_replay, self._detached = False, None, {}
-        if self.flow.nodes or self.flow.batch:
-            self.flow, self._running = Dataflow(self.loaders.batches, self.flow), {}
+        self._is_in_model = False
+        if self.flow.nodes or self.flow.batch or self.last_replay or self._has_earlier:
+            self._replace_flows()
+
+    def _replace_flows(self) -> None:
+        """The next pass may ask what drew its batch, so ops with no parameter behind them stay."""
+        self.flow.forget_earlier()
+        unlink(self._unlearned)
+        old = [(weakref.ref(each), each.nodes) for each in (self.flow, self.last_replay) if each]
+        self._has_earlier = bool(self.flow.nodes or self.flow.batch)
+        self.flow, self.last_replay = Dataflow(self.loaders.batches, self.flow), None
+        self._running, self._detached = {}, {}
+        # The provenance of a tensor may still hold one.
+        gone = (node for reference, nodes in old if reference() is None for node in nodes)
+        self._unlearned = unlink(gone, only_learned=True)
+        self._has_earlier |= bool(self._unlearned)
 
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:
