@@ -51,7 +51,7 @@ def test_every_kind_of_step_gives_the_same_finding(outcomes, name):
 
 @pytest.mark.parametrize("name", given.HEALTHY)
 def test_no_false_alarm(outcomes, name):
-    assert [each["findings"] for each in outcomes[name].values()] == [[]] * 4
+    assert [each["findings"] for each in outcomes[name].values()] == [[]] * 5
 
 
 @pytest.mark.parametrize("name", given.NOT_REPEATED)
@@ -71,7 +71,9 @@ def test_every_kind_of_step_gives_the_same_finding_before_an_assert(name, tmp_pa
         assert "device-side assert" in printed
         return json.loads(printed.splitlines()[-1])
 
-    given.assert_same_finding({each: outcome(each) for each in ("trace", "default", "guard")}, name)
+    given.assert_same_finding(
+        {each: outcome(each) for each in ("trace", "default", "general", "guard")}, name
+    )
 
 
 @pytest.fixture

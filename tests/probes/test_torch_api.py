@@ -86,7 +86,7 @@ def test_torchscript_forgets_our_wrappers_once_they_are_freed(run):
         gc.collect()
         print(len(added), added & set(_get_builtin_table()))
     """)
-    assert printed.splitlines()[-1] == "4 set()"
+    assert printed.splitlines()[-1] == "7 set()"
 
 
 def test_an_interrupt_that_lands_in_a_weak_references_callback_is_not_lost(run):

@@ -25,7 +25,7 @@ def test_every_kind_of_step_gives_the_same_finding(outcomes, name):
 
 @pytest.mark.parametrize("name", given.HEALTHY)
 def test_no_false_alarm(outcomes, name):
-    assert [each["findings"] for each in outcomes[name].values()] == [[]] * 4
+    assert [each["findings"] for each in outcomes[name].values()] == [[]] * 5
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,13 @@ def test_small_healthy_steps_never_make_their_references(outcomes):
     assert outcomes["inside_backward"]["default"]["dropped"] == 2
     assert outcomes["healthy"]["default"]["dropped"] >= 8
     assert outcomes["healthy"]["guard"]["dropped"] == 0
+
+
+def test_the_faults_inside_a_model_come_in_a_plain_step(outcomes):
+    """Or the short way onto the tape would meet none of them."""
+    for name in "inside_backward", "raises_inside", "late_attribute", "ignored_labels":
+        assert outcomes[name]["default"]["chains"] >= 2
+        assert outcomes[name]["general"]["chains"] == 0
 
 
 def test_a_batch_is_blamed_though_numpy_has_filled_its_memory_again(outcomes):

@@ -74,7 +74,8 @@ def assert_same_finding(outcome, name):
     assert op in finding["op"]
     marks = finding["source"].partition("  # ")[2].split()
     assert name in ("buffer", "optimizer_eps") or name.removesuffix("_reentrant") in marks
-    assert without_text(outcome["default"][told]) == without_text([finding])
+    for mode in "default", "general":
+        assert without_text(outcome[mode][told]) == without_text([finding])
     # One call is one step, though the generator's has two backward passes.
     guarded = {**finding, "step": 6} if name == "generator" else finding
     assert without_text(outcome["guard"][told]) == without_text([guarded])

@@ -37,8 +37,8 @@ ENGINE = torch.autograd, "_engine_run_backward"
 ASSERTING = (_C._nn, "binary_cross_entropy"), (torch, "multinomial"), (torch.Tensor, "multinomial")
 # What gives a backward pass its first gradients.
 SEEDS = torch.autograd, "_make_grads"
-# Where Python calls the commonest loss.
-CROSS_ENTROPY = _C._nn, "cross_entropy_loss"
+# The commonest losses, by their names in `FUNCTIONS`, where Python calls them, and as operators.
+FUNCTIONS, LOSSES = _C._nn, ("cross_entropy_loss", "nll_loss_nd", "mse_loss", "l1_loss")
 # A context in which no dispatch mode sees an op.
 undispatched: Callable[[], Any] = _C._DisableTorchDispatch
 # What works on gradients that have been measured, and cannot spoil finite ones.

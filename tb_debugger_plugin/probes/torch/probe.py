@@ -22,6 +22,7 @@ from tb_debugger_plugin.probes.torch.hooks.module_changes import ModuleChanges
 from tb_debugger_plugin.probes.torch.hooks.small_ops import SmallOps
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
 from tb_debugger_plugin.probes.torch.loop.other_threads import OtherThreads
+from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.loop.step_kinds import StepKinds
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.passes import Passes
@@ -48,9 +49,10 @@ class TorchProbe(Probe):
         else:
             membership = Membership(self.patches)
             self.reporter.find_group = lambda: membership.group
-        self.training.names.fence = LoopHooks(self.events, self.patches).backward_code
+        plain = PlainSteps(self.training, self.events)
+        self.training.names.fence = LoopHooks(self.events, plain, self.patches).backward_code
         CompilerHooks(self.events, self.patches, ModuleChanges(self.events, self.patches))
-        SmallOps(self.events, self.patches)
+        SmallOps(self.events, plain, self.patches)
         Checkpoints(self.training, self.patches)
         self.training.recorder.loaders.install(self.patches, self.boundary)
         EmptyEvaluations(self.training, self.patches)

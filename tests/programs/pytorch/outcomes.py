@@ -19,7 +19,9 @@ from reads import counting_reads
 
 from tb_debugger_plugin import attach, guard
 from tb_debugger_plugin.probes.torch.loop import step_kinds
+from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.tape import backlog
+from tb_debugger_plugin.probes.torch.tape.chain import Chain
 from tb_debugger_plugin.probes.torch.tape.tape import Tape
 
 STEPS = 12
@@ -65,6 +67,7 @@ def outcome(name, mode):
     never = mock.patch.multiple(step_kinds, _FIRST_PASSES=0, _MORE_PASSES=0)
     # As in a step whose tensors are too large to hold.
     no_room = mock.patch.object(backlog, "_MAX_BYTES", -1)
+    not_plain = mock.patch.object(PlainSteps, "_plain_model", return_value=None)
     dropped, drop = [], Tape.drop_if_finite
 
     def counted(*arguments):
@@ -73,7 +76,10 @@ def outcome(name, mode):
 
     with (
         contextlib.redirect_stdout(printed),
-        {"fast": never, "guard": no_room}.get(mode, contextlib.nullcontext()),
+        mock.patch.object(
+            Chain, "begin_call", autospec=True, side_effect=Chain.begin_call
+        ) as chain,
+        {"fast": never, "guard": no_room, "general": not_plain}.get(mode, contextlib.nullcontext()),
         mock.patch.object(Tape, "drop_if_finite", counted),
     ):
         attached = None if mode == "plain" else attach(sys.argv[1], trace=mode == "trace")
@@ -91,12 +97,13 @@ def outcome(name, mode):
         "computed": [printed.getvalue(), error],
         **told,
         "reads": reads[1:],
+        "chains": chain.call_count,
         "dropped": sum(dropped),
     }
 
 
 def outcomes(name):
-    modes = ["trace", "fast"] if name.endswith(".py") else ["trace", "default", "guard"]
+    modes = ["trace", "fast"] if name.endswith(".py") else ["trace", "default", "general", "guard"]
     return {mode: outcome(name, mode) for mode in ("plain", *modes)}
 
 

@@ -6,6 +6,7 @@ The line of a fault has the scenario's name in a comment.
 import collections
 import copy
 import dataclasses
+import functools
 import itertools
 import os
 import random
@@ -38,10 +39,13 @@ class Net(nn.Module):
 def fit(model, call=None, optimizer=None):
     """For a model that takes the weight too."""
     optimizer = optimizer or torch.optim.SGD(model.parameters(), 0.01)
+    # With no op but the loss outside the model, the step is a plain one.
+    zeros = functools.cache(torch.zeros)
 
     def step(x, weight):
         optimizer.zero_grad()
-        loss = (model if call is None else call)(x, weight).square().mean()
+        y = (model if call is None else call)(x, weight)
+        loss = nn.functional.mse_loss(y, zeros(y.shape))
         loss.backward()
         optimizer.step()
         return loss
@@ -332,29 +336,27 @@ def state_in_vars():
 
 
 def traced_module():
-    model = torch.jit.trace(network(), torch.ones(16, 4))
+    """To check the trace, PyTorch prints the constant in it."""
+    model = nn.Sequential(network())
+    model.register_forward_hook(lambda _, __, y: y * 2)
+    model = torch.jit.trace(model, torch.ones(16, 4))
     return trainer(model, lambda y, weight: (y / weight).mean())  # traced_module
 
 
-def _classifier(loss_of):
-    model = nn.Linear(4, 3)
-    labels = torch.zeros(16, dtype=torch.long)
-    return trainer(model, lambda y, weight: loss_of(y, weight, labels))
-
-
 def ignored_labels():
-    def loss_of(y, weight, labels):
-        labels = labels - 100 * (weight == 0)
+    def loss_of(y, labels):
         return nn.functional.cross_entropy(y, labels)  # ignored_labels
 
-    return _classifier(loss_of)
+    labels = torch.zeros(16, dtype=torch.long)
+    return *trainer(nn.Linear(4, 3), loss_of), lambda x, w: (x, labels - 100 * (w == 0))
 
 
 def before_cross_entropy():
-    def loss_of(y, weight, labels):
+    def loss_of(y, weight):
         return nn.CrossEntropyLoss()(y / weight, labels)  # before_cross_entropy
 
-    return _classifier(loss_of)
+    labels = torch.zeros(16, dtype=torch.long)
+    return trainer(nn.Linear(4, 3), loss_of)
 
 
 def large_buffer():

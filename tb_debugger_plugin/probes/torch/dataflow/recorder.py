@@ -263,7 +263,8 @@ def _name_of_memory(key: int) -> str | None:
             return False
         return internals.memory_key(own) == key
 
-    return variables.name_of(shares_memory)
+    with internals.plainly():
+        return variables.name_of(shares_memory)
 
 
 def _covers(one: Use, other: Use) -> bool:

@@ -19,6 +19,7 @@ from tb_debugger_plugin.probes.torch import c10d, dynamo, internals
 from tb_debugger_plugin.probes.torch.hooks import optimizers
 from tb_debugger_plugin.probes.torch.hooks.watching import watch
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.state import Mode
 
 _is_compiling = torch.compiler.is_compiling
@@ -29,7 +30,8 @@ _BCE = nn.BCELoss
 
 
 class LoopHooks:
-    def __init__(self, events: LoopEvents, patches: Patches) -> None:
+    def __init__(self, events: LoopEvents, plain: PlainSteps, patches: Patches) -> None:
+        self._plain = plain
         self._events, self._state, self._patches = events, events.probe_state, patches
         patches.wrap(nn.Module, "__call__", self._module_call)
         patches.wrap(torch.amp.GradScaler, "scale", self._scale)
@@ -52,7 +54,7 @@ class LoopHooks:
         self._hook_cuda_graphs()
 
     def _module_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        events, state = self._events, self._state
+        events, plain, state = self._events, self._plain, self._state
         is_stock = call is nn.Module._wrapped_call_impl
 
         @dynamo.passes_through
@@ -69,19 +71,19 @@ class LoopHooks:
                 return call(module, *args, **kwargs)
             if type(module) is _BCE and args:
                 events.assertions.check("binary_cross_entropy", args[0])
-            enter = events.enter_module, module, args, kwargs, _frame(1)
+            enter = plain.enter_module, module, args, kwargs, _frame(1)
             return watch(events, enter, call, (module, *args), kwargs)
 
         return module_call
 
     def _backward(self, run: Callable[..., Any]) -> Callable[..., Any]:
-        events = self._events
+        events, plain = self._events, self._plain
 
         @dynamo.passes_through
         def run_backward(*args: Any, **kwargs: Any) -> Any:
             if _is_compiling():
                 return run(*args, **kwargs)
-            enter = events.enter_backward, run_backward, args, kwargs, _frame(1)
+            enter = plain.enter_backward, run_backward, args, kwargs, _frame(1)
             return watch(events, enter, run, args, kwargs)
 
         return run_backward

@@ -14,6 +14,7 @@ from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import dynamo, internals
 from tb_debugger_plugin.probes.torch.hooks.watching import watch
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.ops.operators import learn
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
 
@@ -22,15 +23,16 @@ _FAST, _RECORDING = Kind.FAST, Mode.RECORDING
 
 
 class SmallOps:
-    def __init__(self, events: LoopEvents, patches: Patches) -> None:
+    def __init__(self, events: LoopEvents, plain: PlainSteps, patches: Patches) -> None:
+        self._plain = plain
         self._events, self._state, self._tracer = events, events.probe_state, events.tracer
         for name in "__enter__", "__exit__":
             patches.wrap(torch.autograd.profiler.record_function, name, self._label)
         with internals.optional(patches) as own:
             own.wrap(*internals.SEEDS, self._seeds)
-        with internals.optional(patches) as own:
-            wrapper = own.wrap(*internals.CROSS_ENTROPY, self._cross_entropy)
-            internals.script_as(wrapper, wrapper.__name__)
+        for name in internals.LOSSES:
+            with internals.optional(patches) as own:
+                internals.script_as(own.wrap(internals.FUNCTIONS, name, self._loss), name)
 
     def _label(self, mark: Callable[..., Any]) -> Callable[..., Any]:
         """Optimizers and loaders label their work for the profiler."""
@@ -61,15 +63,15 @@ class SmallOps:
 
         return make_seeds
 
-    def _cross_entropy(self, compute: Callable[..., Any]) -> Callable[..., Any]:
-        events, state = self._events, self._state
-        operator = learn(torch.ops.aten.cross_entropy_loss.default)
+    def _loss(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        events, plain, state = self._events, self._plain, self._state
+        operator = learn(getattr(torch.ops.aten, compute.__name__).default)
 
         @dynamo.passes_through
-        def cross_entropy(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or kwargs or state.mode is not _RECORDING:
+        def loss(*args: Any, **kwargs: Any) -> Any:
+            if _is_compiling() or kwargs or not args or state.mode is not _RECORDING:
                 return compute(*args, **kwargs)
-            enter = events.enter_whole_op, operator, args, sys._getframe(1)
+            enter = plain.enter_loss, operator, args, sys._getframe(1)
             return watch(events, enter, compute, args, kwargs)
 
-        return cross_entropy
+        return loss

@@ -100,8 +100,8 @@ class Calls:
 
         return leave
 
-    def whole_op(self, operator: Operator, args: Sequence[Any], caller: FrameType) -> Leave | None:
-        """One that is made of others goes into the backlog as it is. A replay shows its parts."""
+    def loss(self, operator: Operator, args: Sequence[Any], caller: FrameType) -> Leave | None:
+        """It goes into the backlog as one op. If it is made of others, a replay shows those."""
         tape, state = self._tape, self._state
         is_plain = self.can_hide and not (internals.is_autocasting() or tape.is_full)
         if not (is_plain and self._parts.alarm.is_armed) or self._parts.inspector.is_active:

@@ -89,9 +89,7 @@ class LoopEvents:
 
         def begin() -> Leave | None:
             if is_outermost:
-                training.rules.modes.on_call(module, args)
-                if training.rules.replicas.wants_calls:
-                    training.rules.replicas.on_call(module, (args, kwargs))
+                training.rules.on_call(module, args, kwargs)
             return self._calls.model(module, args, kwargs, caller)
 
         return self.enter_scope(scope, key, is_model, begin if is_model else None)
@@ -166,10 +164,10 @@ class LoopEvents:
         return state.unhide
 
     @shielded
-    def enter_whole_op(
+    def enter_loss(
         self, operator: Operator, args: Sequence[Any], caller: FrameType
     ) -> Leave | None:
-        return self._calls.whole_op(operator, args, caller) if self._training.is_in_loop() else None
+        return self._calls.loss(operator, args, caller) if self._training.is_in_loop() else None
 
     @shielded
     def on_clip_by_value(self, args: Sequence[Any], kwargs: Any) -> None:

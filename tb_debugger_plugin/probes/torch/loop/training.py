@@ -225,10 +225,7 @@ class Training:
     def begin_pass(self, with_gradients: bool, at_op: bool = False) -> None:
         steps, reporter = self.steps, self.reporter
         self._began_at_op = at_op
-        if with_gradients and not at_op and self._has_only_to_count():
-            reporter.end_step(self.stats.end(steps.number))
-            self._count_pass(with_gradients)
-            self._open_pass()
+        if with_gradients and not at_op and self.begin_pass_if_alike():
             return
         if not at_op:
             reporter.captures.end_step(steps.count)
@@ -251,11 +248,11 @@ class Training:
             with internals.quietly():
                 self.keeper.begin_pass(is_accumulating)
 
-    def _has_only_to_count(self) -> bool:
-        """Whether the last pass has left nothing to check, and the next is to be just like it."""
+    def begin_pass_if_alike(self) -> bool:
+        """A training pass. False unless it is to be like the last, which left nothing to check."""
         steps, reporter = self.steps, self.reporter
         is_alike = self.kinds.is_settled and self._shape == (len(self._nodes), steps.called)
-        return (is_alike and steps.had_backward and self.is_calm()) and not (
+        if not (is_alike and steps.had_backward and self.is_calm()) or (
             reporter.is_linked
             or reporter.fingerprint_window
             or reporter.rules.wants_step
@@ -264,7 +261,13 @@ class Training:
             or self.checks.before_pass_ends
             or self.rules.modes.unevaluated
             or self._peers.are_needed()
-        )
+        ):
+            return False
+        reporter.end_step(self.stats.end(steps.number))
+        self._began_at_op = False
+        self._count_pass(with_gradients=True)
+        self._open_pass()
+        return True
 
     def _count_pass(self, with_gradients: bool) -> None:
         self.steps.begin_pass(with_gradients)

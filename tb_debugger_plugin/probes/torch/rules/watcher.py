@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tb_debugger_plugin.diagnosis.roles import Role
@@ -49,6 +49,12 @@ class RuleWatcher:
         self._is_scaled = False
         self._traced = 0
         self._optimizers = ById[Optimizer]()
+
+    def on_call(self, model: nn.Module, args: Any, kwargs: Any) -> None:
+        """Of an outermost call, once its pass has begun."""
+        self.modes.on_call(model, args)
+        if self.replicas.wants_calls:
+            self.replicas.on_call(model, (args, kwargs))
 
     def is_spike(self) -> bool:
         """Whether the step that has just been measured calls for a replay."""

@@ -32,6 +32,8 @@ class Backlog:
         self.made: set[int] = set()
         # A call's results keep its whole graph alive, so there is room for only one such call.
         self.holds_graph = False
+        # While a `Chain` awaits its backward pass, the id of its latest result.
+        self.last_link: int | None = None
         self._numbers: list[Tensor] = []
         self._norm = Norm()
         self._room = _MAX_BYTES
@@ -77,9 +79,26 @@ class Backlog:
                         return False
         return self._room >= 0
 
+    def add_link(self, result: Any) -> bool:
+        """As `add`, for a `Chain`, and nothing else is let in afterwards. False if it is not."""
+        if type(result) is not Tensor or result.is_leaf or result.is_sparse:
+            return False
+        if not (result.is_cpu or result.is_cuda) or (room := self._room - result.nbytes) < 0:
+            return False
+        self._numbers.append(result)
+        self._room, self.is_open, self.last_link = room, False, id(result)
+        return True
+
+    def ends_in_link(self) -> bool:
+        """Whether the first tensor that the last entry read is what the one before it gave."""
+        match self.flow[-2:]:
+            case [(_, [result]), ([read, *_], _)]:
+                return read is result
+        return False
+
     def summarize(self, summaries: Summaries) -> bool:
         """Add numbers that are finite only if all results are. False if it must not be dropped."""
-        if self._has_live_graph():
+        if self.last_link or (self.flow and self._has_live_graph()):
             return False
         try:
             # A tensor with no memory has no address.
@@ -92,6 +111,7 @@ class Backlog:
 
     def reset(self, is_open: bool) -> None:
         self.is_open, self.holds_graph, self._room = is_open, False, _MAX_BYTES
+        self.last_link = None
         self.work, self.flow, self.made, self._numbers = [], [], set(), []
 
     def _fits(self, tensor: Tensor) -> bool:

@@ -100,6 +100,7 @@ class CallEntry(Entry):
 class BackwardEntry(CallEntry):
     """Its first `roots` inputs are what it differentiates."""
 
+    label = "the backward pass"
     roots: int = 0
     frees_graph: bool = False
     # Those whose `grad` follows what it returned, among its outputs.

@@ -67,17 +67,18 @@ class Tape:
         self.entries: list[Entry] = []
         self.summaries = Summaries()
         self.tensors, self.backlog = tensors, Backlog()
-        self._linker = Linker(tensors, self.summaries)
+        self.linker = Linker(tensors, self.summaries)
         self.habits, self.saver = KnownHabits(), ModuleSaver()
         self._called: set[int] = set()
         self._held: list[Any] = []
         self._steps, self._names = steps, names
-        self._serial = self._carried = self._asked = 0
+        # That of the newest entry.
+        self.serial = self._carried = self._asked = 0
 
     @property
     def has_changes(self) -> bool:
         """Whether anything since the last read could have changed a gradient."""
-        return self._linker.has_changes
+        return self.linker.has_changes
 
     @property
     def unread(self) -> list[Entry]:
@@ -101,7 +102,7 @@ class Tape:
     def has_new_number_from(self, lines: Container[tuple[str, int]]) -> bool:
         """Whether one of these lines has given a single number since this was last asked."""
         self.catch_up()
-        asked, self._asked = self._asked, self._serial
+        asked, self._asked = self._asked, self.serial
         for entry in itertools.takewhile(lambda each: each.serial > asked, reversed(self.entries)):
             if any(ref and ref.view and not ref.view.shape for ref in entry.outputs):
                 own = [each[:2] for each in entry.stack if not each.library]
@@ -143,10 +144,11 @@ class Tape:
             entry.held = held or self.admit_op(operator, args, kwargs)
             if entry.held is not None:
                 return entry
+        if self.backlog.is_open or self.backlog.work:
             self.catch_up()
         if operator.written and self.saver.pending:
             self._before_writing(operator.results(args, kwargs, None))
-        self._linker.begin_op(
+        self.linker.begin_op(
             entry, args, kwargs, self._steps.awaits_update and self._names.scope is ROOT
         )
         return entry
@@ -156,14 +158,14 @@ class Tape:
     ) -> None:
         self.entries.append(entry)
         if (held := entry.held) is None:
-            self._linker.end_op(entry, args, kwargs, out)
+            self.linker.end_op(entry, args, kwargs, out)
             return
         backlog, is_new, entry.held = self.backlog, not entry.operator.silent, None
         backlog.work += (
-            (self._linker.begin_op, entry, args, kwargs),
-            (self._linker.end_op, entry, args, kwargs, out),
+            (self.linker.begin_op, entry, args, kwargs),
+            (self.linker.end_op, entry, args, kwargs, out),
         )
-        self._linker.has_changes |= is_new
+        self.linker.has_changes |= is_new
         results = out if type(out) is tuple or type(out) is list else (out,)
         if not (backlog.add(held, results, is_new) and backlog.is_open):
             self.catch_up()
@@ -189,14 +191,14 @@ class Tape:
         if entry.held is None:
             self.catch_up()
             with internals.quietly():
-                tensors = self._linker.begin_call(entry, given)
+                tensors = self.linker.begin_call(entry, given)
                 if self.tensors.holds_leaves and habits.written:
                     self.tensors.save(
                         entry, [tensors[i] for i in habits.written if i < len(tensors)]
                     )
         else:
             tensors, backlog.holds_graph = entry.held, entry.modes.with_gradients
-            backlog.work.append((self._linker.begin_call, entry, given))
+            backlog.work.append((self.linker.begin_call, entry, given))
         entry.given = tensors, internals.versions_of(tensors)
         if self.tensors.holds_leaves:
             devices = state.outline.devices if state else ()
@@ -212,10 +214,10 @@ class Tape:
         """As `begin_call`, which would spend time on much that a backward pass does not have."""
         entry, backlog = self._entry(BackwardEntry, marks), self.backlog
         roots, seeds, keeps, _, inputs = args[:5]
-        entry.label, entry.scope = "the backward pass", self._names.scope
+        entry.scope = self._names.scope
         entry.function, entry.roots = lambda: run, len(roots)
         entry.frees_graph = not (keeps or inputs)
-        backlog.work.append((self._linker.begin_backward, entry, args, kwargs))
+        backlog.work.append((self.linker.begin_backward, entry, args, kwargs))
         if backlog.is_open and entry.frees_graph and backlog.admit(seeds, False) is not None:
             entry.held = backlog.admit(roots, False)
         if entry.held is None:
@@ -241,7 +243,7 @@ class Tape:
             return
         results = output if type(output[0]) is Tensor else results_in(output[0])
         entry.returned = len(results)
-        backlog.work.append((self._linker.end_call, entry, results, written))
+        backlog.work.append((self.linker.end_call, entry, results, written))
         if held is None or written or not backlog.is_open:
             self.catch_up()
         elif type(entry) is BackwardEntry:
@@ -255,13 +257,13 @@ class Tape:
         work = backlog.work
         if work or backlog.is_open:
             backlog.reset(is_open=False)
-            self._linker.overwritten = overwritten
+            self.linker.overwritten = overwritten
             try:
                 with internals.quietly():
                     for function, *args in work:
                         function(*args)
             finally:
-                self._linker.overwritten = ()
+                self.linker.overwritten = ()
 
     def before_detach(self, tensor: Tensor, caller: FrameType) -> None:
         """`Tensor.numpy` shows only as that, and lets NumPy write the tensor with no op."""
@@ -297,9 +299,9 @@ class Tape:
             entry = self._entry(CallEntry, marks)
             entry.label, entry.type, entry.scope = label, label, self._names.scope
             entry.function = lambda: None
-            entry.arguments, entry.returned = (self._linker.refs(inputs, entry), {}), len(unwritten)
+            entry.arguments, entry.returned = (self.linker.refs(inputs, entry), {}), len(unwritten)
             self.entries.append(entry)
-            self._linker.end(entry, unwritten, (), unwritten)
+            self.linker.end(entry, unwritten, (), unwritten)
 
     def versions(self, given: Any) -> Versions:
         """Of a call's tensors, for `note_written`."""
@@ -320,29 +322,29 @@ class Tape:
         self.catch_up()
         entry = self._entry(CollectiveEntry, ())
         entry.issued = issued
-        self._linker.refs(sources, entry)
+        self.linker.refs(sources, entry)
         self.entries.append(entry)
 
     def add_arrival(self, issued: Issued, tensor: Tensor) -> None:
         self.catch_up()
         entry = self._entry(CollectiveEntry, ())
         entry.issued = issued
-        self._linker.end(entry, [tensor], [tensor], [tensor])
+        self.linker.end(entry, [tensor], [tensor], [tensor])
         self.entries.append(entry)
 
     def lose(self, tensors: Iterable[Tensor]) -> None:
         """Something that no replay repeats is about to write them."""
         self.catch_up()
         self.saver.save_pending()
-        self._serial += 1
-        self._linker.has_changes = True
-        self.tensors.lose(tensors, self._serial)
+        self.serial += 1
+        self.linker.has_changes = True
+        self.tensors.lose(tensors, self.serial)
 
     def cut(self, keep: bool = False, was_finite: bool = False) -> None:
         """It has been read. Only what is behind a graph that may yet be differentiated stays."""
         step = self._steps.number
         self.entries = self.unread if keep else slices.behind_live_graphs(self.entries, step)
-        self._carried, self._linker.has_changes = len(self.entries), False
+        self._carried, self.linker.has_changes = len(self.entries), False
         self._called, self._held = set(), []
         self.tensors.keep_only(self.entries)
         if self.entries:
@@ -356,7 +358,7 @@ class Tape:
         """They are from a read. False if it has more than a backlog, or that is not finite."""
         if not (self.backlog.work and math.isfinite(sum(numbers))):
             return False
-        self.entries, self._held, self._called, self._linker.has_changes = [], [], set(), False
+        self.entries, self._held, self._called, self.linker.has_changes = [], [], set(), False
         self.tensors.held_bytes, self.saver.pending = 0, []
         self.backlog.reset(is_open=True)
         return True
@@ -372,7 +374,7 @@ class Tape:
             self.saver.save_pending()
 
     def _entry(self, kind: type[E], marks: Sequence[frames.Mark]) -> E:
-        self._serial += 1
+        self.serial += 1
         names, steps, with_gradients = self._names, self._steps, _is_grad_enabled()
         log, phase = names.log, _FORWARD
         if names.scope is OPTIMIZER:
@@ -382,7 +384,7 @@ class Tape:
         elif not with_gradients and kind is OpEntry and names.scope is ROOT and steps.awaits_update:
             phase = Phase.OPTIMIZER
         modes = _MODES[with_gradients][_is_inference_mode()]
-        return kind(self._serial, steps.number, phase, modes, names.current, marks)
+        return kind(self.serial, steps.number, phase, modes, names.current, marks)
 
     def _begin(self, entry: C) -> C:
         # An op is seen after autocast has had its say, and a call before.

@@ -1,0 +1,121 @@
+"""Puts on the tape a step in which each entry reads the one result of the entry before it.
+
+Its backward pass frees all of its graph, so the backlog need not follow which entry read what.
+"""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from torch import nn
+
+from tb_debugger_plugin.messages.graph import Phase
+from tb_debugger_plugin.probes.support.frames import Mark
+from tb_debugger_plugin.probes.torch.internals import next_sequence_number, versions_of
+from tb_debugger_plugin.probes.torch.model.model_state import ROOT
+from tb_debugger_plugin.probes.torch.model.passes import Passes
+from tb_debugger_plugin.probes.torch.ops.op_names import OpNames
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
+from tb_debugger_plugin.probes.torch.tape.entries import BackwardEntry, CallEntry, Entry, OpEntry
+from tb_debugger_plugin.probes.torch.tape.habits import Habits
+from tb_debugger_plugin.probes.torch.tape.randomness import Modes, RandomState
+from tb_debugger_plugin.probes.torch.tape.tape import Tape
+
+E = TypeVar("E", bound=Entry)
+
+_FORWARD, _TRAINING = Phase.FORWARD, Modes(with_gradients=True, is_inference=False)
+
+
+class Chain:
+    """Its entries are as the tape's own. Call it `plainly`, with gradients and without autocast.
+
+    From the model's result to the end of the backward pass the backlog is closed, so any other
+    entry makes the tape catch up. A `begin` method gives None if the tape has to go its usual way.
+    """
+
+    def __init__(self, tape: Tape, steps: Passes, names: OpNames) -> None:
+        self._tape, self._backlog, self._linker = tape, tape.backlog, tape.linker
+        self._steps, self._names = steps, names
+
+    def begin_call(
+        self, model: nn.Module, args: Any, marks: Sequence[Mark], habits: Habits
+    ) -> CallEntry | None:
+        tape, backlog = self._tape, self._backlog
+        needs_more = habits.written or habits.generators or habits.draws_on_host
+        if needs_more or backlog.holds_graph or not backlog.is_open:
+            return None
+        held = backlog.admit(args, False)
+        if held is None or (state := tape.saver.begin_call(model, habits)) is None:
+            tape.catch_up()
+            return None
+        entry = self._entry(CallEntry, marks)
+        entry.label, entry.function, entry.state = type(model).__name__, weakref.ref(model), state
+        entry.scope, entry.held, entry.given = ROOT, held, (held, versions_of(held))
+        entry.random = RandomState([*state.outline.devices, *[each.device for each in held]])
+        entry.nodes = range(next_sequence_number(), 0)
+        tape.entries.append(entry)
+        backlog.work.append((self._linker.begin_call, entry, (args, {})))
+        backlog.holds_graph = True
+        return entry
+
+    def end_call(self, entry: CallEntry, output: Any) -> None:
+        """Of one that did not raise."""
+        backlog, state, given = self._backlog, entry.state, entry.given
+        is_unchanged = given and versions_of(given[0]) == given[1]
+        if (
+            not state
+            or state.is_saved
+            or not (is_unchanged and backlog.is_open and backlog.add_link(output))
+        ):
+            self._tape.end_call(entry, [output])
+            return
+        entry.nodes = range(entry.nodes.start, next_sequence_number())
+        entry.returned, entry.held, entry.given, state.has_ended = 1, None, None, True
+        backlog.work.append((self._linker.end_call, entry, [output], []))
+
+    def begin_op(
+        self, operator: Operator, args: Sequence[Any], marks: Sequence[Mark]
+    ) -> OpEntry | None:
+        """Of one that only reads, and whose first argument is the backlog's `last_link`."""
+        if self._backlog.admit(args[1:], False) is None:
+            self._tape.catch_up()
+            return None
+        self._names.log.append((operator, self._names.scope))
+        entry = self._entry(OpEntry, marks)
+        entry.operator = operator
+        return entry
+
+    def end_op(self, entry: OpEntry, args: Sequence[Any], out: Any) -> None:
+        backlog, linker = self._backlog, self._linker
+        self._tape.entries.append(entry)
+        backlog.work += (linker.begin_op, entry, args, {}), (linker.end_op, entry, args, {}, out)
+        if not (backlog.last_link and backlog.add_link(out)):
+            self._tape.catch_up()
+
+    def begin_backward(
+        self, run: Any, args: Sequence[Any], kwargs: Any, marks: Sequence[Mark]
+    ) -> BackwardEntry:
+        """Of one that frees the graph behind the backlog's `last_link`."""
+        entry = self._entry(BackwardEntry, marks)
+        entry.function, entry.scope, entry.roots, entry.frees_graph = lambda: run, ROOT, 1, True
+        entry.nodes = range(next_sequence_number(), 0)
+        self._tape.entries.append(entry)
+        self._backlog.work.append((self._linker.begin_backward, entry, args, kwargs))
+        return entry
+
+    def end_backward(self, entry: BackwardEntry) -> None:
+        """Of one that did not raise."""
+        backlog = self._backlog
+        if not backlog.last_link:
+            self._tape.end_call(entry, [None])
+            return
+        entry.nodes, entry.returned = range(entry.nodes.start, next_sequence_number()), 0
+        backlog.work.append((self._linker.end_call, entry, [], []))
+        backlog.is_open, backlog.last_link = True, None
+
+    def _entry(self, kind: type[E], marks: Sequence[Mark]) -> E:
+        tape = self._tape
+        tape.serial += 1
+        return kind(
+            tape.serial, self._steps.number, _FORWARD, _TRAINING, self._names.current, marks
+        )
