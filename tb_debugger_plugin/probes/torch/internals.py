@@ -114,6 +114,11 @@ def schema(operator: Any) -> Any:
     return operator._schema
 
 
+def wanted_tensor(error: BaseException) -> bool:
+    """Whether an operator has refused its arguments, for one that is no tensor."""
+    return type(error) is RuntimeError and "Expected a value of type 'Tensor'" in str(error)
+
+
 def direct_call(operator: Any) -> Callable[..., Any]:
     """Calls an operator without the Python frame that it would add to a traceback."""
     call: Callable[..., Any] = operator._op if type(operator) is torch._ops.OpOverload else operator

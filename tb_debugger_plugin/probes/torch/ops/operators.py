@@ -64,6 +64,7 @@ _TOTALS = _names("sum mean prod max min amax amin std var norm linalg_vector_nor
 _LOSSES = _names(
     "mse_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits"
 )
+_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _DECORATION = re.compile(r"^_?(foreach_|fused_|native_|safe_)*|(_forward|_legit\w*)$")
 _FUNCTIONS = {"to": "cast", "to_copy": "cast", "linalg_vector_norm": "norm", "true_divide": "div"}
 
@@ -147,6 +148,16 @@ class Operator:
             elif item is not None and not any(item is each for each in results):
                 results.append(item)
         return results
+
+    def with_tensors(self, args: Sequence[Any]) -> list[Any]:
+        """A mode gets a number for a tensor that wraps one, as a TorchScript constant does."""
+        wanted = [] if self.opaque else internals.schema(self.real).arguments
+        return [
+            torch.tensor(item, dtype=_DTYPES[type(item)], device="cpu")
+            if type(item) in _DTYPES and isinstance(each.type, torch.TensorType)
+            else item
+            for item, each in zip(args, wanted, strict=False)
+        ]
 
     def is_async(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether it is a copy that may land after it has returned."""

@@ -29,7 +29,7 @@ from tb_debugger_plugin.probes.torch.tape.entries import OpEntry
 from tb_debugger_plugin.probes.torch.tracing.op_checks import NOTHING_SAVED, OpChecks
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
-_PLAIN, _NUMBERS = (Tensor,), (bool, int, float)
+_PLAIN = (Tensor,)
 _NO_KEYWORDS: dict[str, Any] = {}
 _AWAITING_FORWARD, _IN_BACKWARD = Stage.AWAITING_FORWARD, Stage.IN_BACKWARD
 _RECORDING, _WATCHED = Mode.RECORDING, (Mode.TRACING, Mode.RECORDING)
@@ -89,14 +89,11 @@ class OpTracer(internals.DispatchMode):
             return func(*args, **kwargs)
         if operator.collective:
             return self._run_collective(operator, args, kwargs)
-        if operator.aliases and type(args[0]) in _NUMBERS:
-            # A mode is given the number for a tensor that wraps one, as TorchScript's constants do.
-            return operator.call(
-                torch.tensor(args[0], dtype=type(args[0]), device="cpu"), *args[1:], **kwargs
-            )
         try:
             out = operator.call(*args, **kwargs)
         except BaseException as error:
+            if internals.wanted_tensor(error) and (given := operator.with_tensors(args)):
+                return operator.call(*given, **kwargs)
             # The traceback then starts at the program's own call, as it does without us.
             if error.__traceback__ and error.__traceback__.tb_next is None:
                 error.__traceback__ = None
