@@ -27,6 +27,8 @@ HigherOrderOperator: Any = torch._ops.HigherOrderOperator
 current_node: Callable[[], Any] = _C._current_autograd_node
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
 flatten: Callable[[Sequence[torch.Tensor]], torch.Tensor] = _C._nn.flatten_dense_tensors
+# What `torch.jit.trace` is recording, if anything.
+jit_trace: Callable[[], Any] = _C._get_tracing_state
 # How many dispatch modes this thread has. Inside one's own dispatch, those below it.
 count_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 # A context in which no mode or subclass of the program's hears that we ask about a tensor.

@@ -13,6 +13,7 @@ import random
 import threading
 import traceback
 import types
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -336,10 +337,14 @@ def state_in_vars():
 
 
 def traced_module():
-    """To check the trace, PyTorch prints the constant in it."""
+    """The trace has a constant, a loss and a size, and PyTorch checks it against a second."""
     model = nn.Sequential(network())
-    model.register_forward_hook(lambda _, __, y: y * 2)
-    model = torch.jit.trace(model, torch.ones(16, 4))
+    model.register_forward_hook(
+        lambda _, __, y: nn.functional.mse_loss(y, y * 2) + y.view(y.size(0), -1)
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", torch.jit.TracerWarning)
+        model = torch.jit.trace(model, torch.ones(16, 4))
     return trainer(model, lambda y, weight: (y / weight).mean())  # traced_module
 
 

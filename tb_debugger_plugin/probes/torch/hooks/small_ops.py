@@ -69,7 +69,9 @@ class SmallOps:
 
         @dynamo.passes_through
         def loss(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or kwargs or not args or state.mode is not _RECORDING:
+            is_seen = not _is_compiling() and state.mode is _RECORDING and args and not kwargs
+            # A trace is checked against a second one, down to the line that called each op.
+            if not is_seen or internals.jit_trace():
                 return compute(*args, **kwargs)
             enter = plain.enter_loss, operator, args, sys._getframe(1)
             return watch(events, enter, compute, args, kwargs)

@@ -198,7 +198,10 @@ class OpTracer(internals.DispatchMode):
 
     def _after_fetch(self, tensor: Tensor, value: Any) -> None:
         steps = self.parts.steps
-        if self._state.mode not in _WATCHED or steps.had_backward or tensor.numel() != 1:
+        if self._state.mode not in _WATCHED or steps.had_backward:
+            return
+        # To ask for a size would be an op of the trace.
+        if internals.jit_trace() or tensor.numel() != 1:
             return
         self.has_fetched = True
         is_test = type(value) is bool and steps.key is TRAIN
