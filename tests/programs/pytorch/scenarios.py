@@ -343,7 +343,7 @@ def traced_module():
         lambda _, __, y: nn.functional.mse_loss(y, y * 2) + y.view(y.size(0), -1)
     )
     with warnings.catch_warnings():
-        warnings.simplefilter("error", torch.jit.TracerWarning)
+        warnings.filterwarnings("error", module="tb_debugger_plugin")
         model = torch.jit.trace(model, torch.ones(16, 4))
     return trainer(model, lambda y, weight: (y / weight).mean())  # traced_module
 
