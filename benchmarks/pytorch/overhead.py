@@ -1,9 +1,10 @@
 """What the PyTorch probe costs in time and memory, beside `torch.autograd.detect_anomaly`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import median
 
-from benchmarks.modes import timed
+from benchmarks.modes import Timed, timed
 from benchmarks.program import start
 from benchmarks.pytorch import rules
 from benchmarks.results import Result
@@ -16,6 +17,9 @@ SLOW_MODES = ("run --trace", "detect_anomaly")
 WARM_UP = 12
 # Steps in one turn.
 STEPS = {"Llama": 6, "MLP": 80, "GPT": 2, "CNN": 4}
+ROUNDS = {"Llama": 100, "MLP": 30, "GPT": 20, "CNN": 10}
+# A process is quicker or slower by a percent or two, by where its memory happens to lie.
+LAUNCHES = 3
 TARGETS = {"Llama": 1.10, "MLP": 1.25, "GPT": 1.03, "CNN": 1.20}
 MEMORY_TARGET = 1.05
 
@@ -31,22 +35,39 @@ def run() -> Iterator[Result]:
 
 def overhead(workload: str) -> Iterator[Result]:
     title, steps = f"PyTorch {workload}", STEPS[workload]
-    with timed(WORKER, workload, MODES, steps, brief=SLOW_MODES, warm_up=WARM_UP) as times:
-        yield times.ratio(f"{title}, `run`", "run", TARGETS[workload])
-        for mode in SLOW_MODES:
-            yield times.ratio(f"{title}, `{mode}`", mode, None)
-        yield times.ratio(f"{title}, `run` over `detect_anomaly`", "run", 1, over="detect_anomaly")
+    launches = launched(workload, steps, ROUNDS[workload], SLOW_MODES)
+    yield pooled(launches).ratio(f"{title}, `run`", "run", TARGETS[workload])
+    first = launches[0]
+    for mode in SLOW_MODES:
+        yield first.ratio(f"{title}, `{mode}`", mode, None)
+    yield first.ratio(f"{title}, `run` over `detect_anomaly`", "run", 1, over="detect_anomaly")
 
     if workload == "GPT":
-        ours, theirs = (times.programs[each].peak_memory for each in ("run", "plain"))
+        ours, theirs = (
+            median(each.programs[mode].peak_memory for each in launches)
+            for mode in ("run", "plain")
+        )
         detail = f"{ours / MB:.0f} MB against {theirs / MB:.0f} MB"
         yield Result(f"{title}, peak memory, `run`", ours / theirs, MEMORY_TARGET, "×", detail)
 
 
 def evaluation() -> Result:
     """Forward passes under `no_grad`, after a few steps of training. It is to be as cheap."""
-    with timed(WORKER, "Llama:evaluation", MODES, 20, warm_up=WARM_UP) as times:
-        return times.ratio("PyTorch Llama, evaluation, `run`", "run", TARGETS["Llama"])
+    times = pooled(launched("Llama:evaluation", 20, 40))
+    return times.ratio("PyTorch Llama, evaluation, `run`", "run", TARGETS["Llama"])
+
+
+def launched(workload: str, steps: int, rounds: int, brief: Sequence[str] = ()) -> list[Timed]:
+    """The `brief` modes take part in the first launch only."""
+    found = []
+    for own in (brief, *[()] * (LAUNCHES - 1)):
+        with timed(WORKER, workload, MODES, steps, rounds, brief=own, warm_up=WARM_UP) as times:
+            found.append(times)
+    return found
+
+
+def pooled(launches: Sequence[Timed]) -> Timed:
+    return Timed({}, {mode: [x for each in launches for x in each.seconds[mode]] for mode in MODES})
 
 
 def reads() -> Result:

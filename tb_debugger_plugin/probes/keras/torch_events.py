@@ -20,6 +20,7 @@ from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
 from tb_debugger_plugin.probes.torch.loop.calls import Leave
 from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.loop.new_runs import meet
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, Scope
 from tb_debugger_plugin.probes.torch.state import Kind
@@ -52,7 +53,7 @@ class KerasEvents:
 
     @shielded
     def begin_batch(self, model: Any, trains: bool, batch: Any) -> None:
-        if self._training.meet(model, trains):
+        if meet(self._training, model, trains):
             self._seen.clear()
             if getattr(getattr(model, "optimizer", None), "built", False):
                 # It is left from an earlier run, and may hold that one's NaN.

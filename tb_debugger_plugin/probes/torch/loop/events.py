@@ -13,8 +13,10 @@ from tb_debugger_plugin.probes.support.process import note
 from tb_debugger_plugin.probes.torch import dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
 from tb_debugger_plugin.probes.torch.loop.assertions import Assertions
+from tb_debugger_plugin.probes.torch.loop.backward_end import BackwardEnd
 from tb_debugger_plugin.probes.torch.loop.calls import RAISED, Calls, Leave
 from tb_debugger_plugin.probes.torch.loop.cuda_graphs import CudaGraphs
+from tb_debugger_plugin.probes.torch.loop.new_runs import meet
 from tb_debugger_plugin.probes.torch.loop.other_threads import OtherThreads
 from tb_debugger_plugin.probes.torch.loop.tape_reader import Need
 from tb_debugger_plugin.probes.torch.loop.training import Training
@@ -40,6 +42,7 @@ class LoopEvents:
         self.is_on_its_thread = training.is_on_its_thread
         self._training, self._names = training, training.names
         self._calls = Calls(training.tracer, training.reader)
+        self.backward_end = BackwardEnd(training)
         self._regions = 0
         self._threads = threads
         # By id, the modules whose call is a whole training step, as DDP's is for Lightning's manual
@@ -78,7 +81,7 @@ class LoopEvents:
         if self.probe_state.is_in_hidden_call or key in self._loops:
             return None
         if not self._names.depth:
-            training.meet(module, torch.is_grad_enabled())
+            meet(training, module, torch.is_grad_enabled())
         scope = state.scopes.get(key)
         if scope is None:
             with internals.quietly():
@@ -223,8 +226,7 @@ class LoopEvents:
             if inner:
                 inner(output)
             if is_training and output is not RAISED:
-                training.note_backward_done()
-                training.after_backward(losses)
+                self.backward_end.read(losses)
 
         return leave
 

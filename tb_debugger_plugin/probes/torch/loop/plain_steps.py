@@ -122,8 +122,7 @@ class PlainSteps:
                 self._tape.end_call(entry, None)
                 return
             self._chain.end_backward(entry)
-            training.note_backward_done()
-            training.after_backward(losses)
+            self._events.backward_end.read(losses)
 
         return leave
 

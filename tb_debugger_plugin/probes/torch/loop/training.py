@@ -2,11 +2,10 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Set
 from typing import Any
 
 import torch
-from torch import nn
 from torch.optim import Optimizer
 
 from tb_debugger_plugin.diagnosis.heuristics import may_clean_gradients
@@ -14,7 +13,6 @@ from tb_debugger_plugin.messages.clock import now
 from tb_debugger_plugin.messages.events import StepStart
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
 from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN
-from tb_debugger_plugin.probes.support import interrupts
 from tb_debugger_plugin.probes.support.error_boundary import ErrorBoundary
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.support.process import process
@@ -91,17 +89,15 @@ class Training:
         self._thread: int | None = threading.get_ident()
         # Whether the calling thread has a probe of its own, and so runs its own backward passes.
         self.is_taken: Callable[[], bool] = lambda: False
-        self._runs = Runs(self.state)
+        self.runs = Runs(self.state)
         # How many ops the pass had logged when its backward pass ended.
         self._length = 0
-        # The loss scale, if the last gradients overflowed. Micro-batches share one, and one skip.
-        self._skipped_scale: float | None = None
         # The sequence numbers of the autograd nodes that the pass made before that.
         self._nodes = range(0)
         # How many of those the last pass made, and which models it called.
         self._shape: tuple[int, Set[int]] = 0, frozenset()
         # Whether the last pass began without gradients, as with a teacher, and went on to train.
-        self._was_renamed = self._has_teacher = self._began_at_op = False
+        self._was_renamed = self._has_teacher = self.began_at_op = False
         # Whether this run began with an optimizer that holds NaN, and has made no update yet.
         self._has_stale_optimizer = False
         reporter.on_settings = self._on_settings
@@ -152,29 +148,6 @@ class Training:
             or process.profiler
         )
 
-    def meet(self, module: nn.Module, trains: bool) -> bool:
-        """Call it before an outermost call. True if that begins another run."""
-        if not self.reporter.alarm.is_armed and trains and self._restarts():
-            self._begin_run()
-            self._has_stale_optimizer = True
-            return True
-        if id(module) in self._runs.settled or not self.is_in_loop():
-            return False
-        steps = self.steps
-        # A second network is called in the same pass as the first.
-        is_between = steps.had_backward or self.tracer.has_fetched or not self._called_models()
-        is_between |= steps.key is EVALUATE and not any(m.training for m in self._called_models())
-        has_trained = steps.trains or bool(self.reporter.findings) or self.has_given_up()
-        if not (is_between and has_trained):
-            return self._runs.begins_one(module, False, trains)
-        if trains and next(module.parameters(), None) is not None:
-            self.checks.catch_up(Need.IF_NEW)
-        is_in_trouble = self.verdicts.holds_a_loss or self.checks.abandoned_loss() is not None
-        is_ripe = is_in_trouble or self.reporter.may_begin_run(steps.count)
-        if is_new := self._runs.begins_one(module, is_ripe, trains):
-            self._begin_run()
-        return is_new
-
     def recover(self) -> None:
         """An interrupt has come through the probe, wherever that was."""
         self.names.scope, self.names.depth, self.names.custom_functions = ROOT, 0, 0
@@ -224,7 +197,7 @@ class Training:
 
     def begin_pass(self, with_gradients: bool, at_op: bool = False) -> None:
         steps, reporter = self.steps, self.reporter
-        self._began_at_op = at_op
+        self.began_at_op = at_op
         if with_gradients and not at_op and self.begin_pass_if_alike():
             return
         if not at_op:
@@ -264,7 +237,7 @@ class Training:
         ):
             return False
         reporter.end_step(self.stats.end(steps.number))
-        self._began_at_op = False
+        self.began_at_op = False
         self._count_pass(with_gradients=True)
         self._open_pass()
         return True
@@ -290,65 +263,20 @@ class Training:
             self.rename_pass()
         if not self.reporter.trains:
             self.reporter.note_training()
-        if self._runs.unsettled:
-            self._runs.settle(self.steps.called)
+        if self.runs.unsettled:
+            self.runs.settle(self.steps.called)
         self._nodes = range(self._nodes.start, internals.next_sequence_number())
 
     def note_backward_done(self) -> None:
         self.probe_state.end_training_pass(had_modules=bool(self.steps.called))
         self._length = self.names.current.backward_end = len(self.names.log)
 
-    def after_backward(self, losses: Sequence[Any]) -> None:
-        """The step's one read. The weights are still as the step found them."""
-        stats, is_calm = self.stats, self.is_calm()
-        if not is_calm:
-            with internals.quietly():
-                self._show_backward(losses)
-        with internals.plainly(), internals.only_reading():
-            numbers = stats.measure(losses, self.tape.summarize())
-        if stats.has_bad_loss or stats.has_bad_gradients or stats.state_has_changed:
-            with interrupts.held():
-                self._check_step(losses, numbers)
-        elif is_calm and not self.rules.is_spike() and self.tape.drop_if_finite(numbers):
-            self._skipped_scale = None
-            self.rules.after_backward(losses, is_spike=False)
-        else:
-            self._check_step(losses, numbers)
-        if self._began_at_op:
-            self._began_at_op = False
-            self.reporter.captures.end_step(self.steps.count)
-            self.reporter.captures.begin_step(self.steps.count)
-            self.follow_profiler()
-
-    def _show_backward(self, losses: Sequence[Any]) -> None:
-        self.exchange.settle(losses)
-        if self.keeper:
-            self.keeper.note_parameters()
-        self.inspector.show_gradients()
-        if self.fingerprints.is_on:
-            self.fingerprints.note_backward(losses)
-
-    def _check_step(self, losses: Sequence[Any], numbers: Sequence[float]) -> None:
-        stats = self.stats
-        # A scaler expects gradients to overflow, and skips their update.
-        overflows = stats.has_bad_gradients and stats.is_scaled
-        is_skip = overflows and not stats.has_bad_loss and (stats.scale != self._skipped_scale)
-        self._skipped_scale = stats.scale if overflows and stats.scale != 1 else None
-        is_suspect = not overflows or (is_skip and self.reporter.skips.wants_cause)
-        need = Need.FORWARD if stats.has_bad_loss or stats.state_has_changed else Need.IF_NEW
-        if stats.has_bad_gradients and is_suspect and not stats.has_bad_loss:
-            need = Need.GRADIENTS
-        is_spike = need is Need.IF_NEW and self.rules.is_spike()
-        need = Need.FORWARD if is_spike else need
-        self.reader.read(need, numbers, keep=overflows and need is not Need.GRADIENTS)
-        self.checks.after_backward(losses, stats)
-        self.rules.after_backward(losses, is_spike)
-        if is_skip:
-            self.checks.note_scaler_skip(is_suspect)
-        elif need is Need.GRADIENTS and self.reporter.alarm.is_armed:
-            # They are no harm yet, since the program may drop or clean them. The trace will tell.
-            self.probe_state.set_kind(Kind.TRACED)
-            self.kinds.trace_next()
+    def follow_captures(self) -> None:
+        """As the backward pass ends, for a step that `began_at_op`."""
+        self.began_at_op = False
+        self.reporter.captures.end_step(self.steps.count)
+        self.reporter.captures.begin_step(self.steps.count)
+        self.follow_profiler()
 
     def follow_profiler(self) -> None:
         """Take the dispatch mode away while a profiler runs, and bring it back afterwards."""
@@ -426,19 +354,9 @@ class Training:
             self.names.scope = ROOT
         self.probe_state.end_update()
 
-    def _called_models(self) -> list[nn.Module]:
-        return self.state.among(self.steps.called)
-
-    def _restarts(self) -> bool:
-        if not (self.steps.trains and self.is_in_loop()):
-            return False
-        norms = self.stats.parameter_norm, *(each.parameter_norm for each in self.reporter.history)
-        with internals.quietly():
-            state = ((held.role, kinds) for held, _, kinds in self.search.spoiled(False))
-            return self.reporter.alarm.restarts(state, norms)
-
-    def _begin_run(self) -> None:
+    def begin_run(self, has_stale_optimizer: bool = False) -> None:
         self.finish()
+        self._has_stale_optimizer |= has_stale_optimizer
         self.reporter.begin_run(self.steps.count)
         for each in (self.steps, self.state, self.updates, self.kinds):
             each.reset()
