@@ -27,6 +27,7 @@ _BACKWARD = (
 FAULTY = {
     **{name: (6, "forward", op) for op, names in _FORWARD.items() for name in names.split()},
     **dict.fromkeys(_BACKWARD.split(), (6, "backward", "Sqrt")),
+    "view_backward": (6, "backward", "Expand"),
     "input_gradient": (7, "backward", "Sqrt"),
     "accumulation": (7, "backward", "Sqrt"),
     "generator": (13, "backward", "Sqrt"),

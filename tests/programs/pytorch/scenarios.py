@@ -87,6 +87,17 @@ def backward():
     return trainer(network(), lambda y, w: (y.square() * w).sqrt().mean())  # backward
 
 
+def view_backward():
+    """The gradients of a row's copies are each finite, and their sum is not."""
+
+    def loss_of(y, weight):
+        small = y / 1e30
+        copies = small.expand(16, 4)  # view_backward
+        return (copies * (3e38 if weight == 0 else 1)).sum()
+
+    return trainer(network(), loss_of)
+
+
 def buffer():
     model, step = trainer(network(nn.BatchNorm1d(8)), lambda y, _: y.square().mean())
     return model, lambda x, w: step(x * (1e25 if w == 0 else 1), w)

@@ -54,7 +54,7 @@ class Creators:
         if tagged:
             return tagged
         number = internals.sequence_number(node)
-        # The nodes of views and of writes through views lie just after an op that we noted.
+        # The nodes of writes through views lie just after an op that we noted.
         for near in range(number, number - 8, -1):
             for creators in (self.by_number, *self._earlier):
                 if near in creators:

@@ -21,6 +21,8 @@ from tb_debugger_plugin.probes.torch.ops.creators import Creator, Creators
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
 
 _SCALINGS = ("DivBackward", "MulBackward", "ToCopyBackward", "CloneBackward")
+# They write nothing, so the line that counts is that of the op before.
+_VIEWS = ("View", "Squeeze", "Unsqueeze", "SelectBackward", "SliceBackward", "Unbind", "Alias")
 _MAX_LOSS_LINES = 64
 MAX_LOGGED = 200_000
 
@@ -112,7 +114,7 @@ class OpNames:
             self.loss_lines.update([each[:2] for each in stack if not each.library][-1:])
             # The program may test its loss before it, or a trainer, scales that for accumulation.
             before = [each for each, _ in node.next_functions if each is not None]
-            is_scaling = type(node).__name__.startswith(_SCALINGS) and len(before) == 1
+            is_scaling = type(node).__name__.startswith(_SCALINGS + _VIEWS) and len(before) == 1
             node = before[0] if is_scaling else None
 
     def name(self) -> str:

@@ -145,10 +145,16 @@ class OpTracer(internals.DispatchMode):
     def _before_silent_op(
         self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], is_taped: bool
     ) -> _Pending | None:
+        is_view = operator.aliases and not (operator.fetches or self._state.in_backward)
+        # A view's gradient may be a sum that overflows, so it needs its line too.
+        if has_node := is_view and _is_grad_enabled() and getattr(args[0], "requires_grad", False):
+            self._note_creator(None)
         if is_taped and operator.aliases and self._tape.follows(args[0]):
             if operator.fetches:
                 self._tape.before_detach(args[0], _frame(2))
-            return self._tape.begin_op(operator, args, kwargs, ()), None
+            return self._tape.begin_op(
+                operator, args, kwargs, self._marks() if has_node else ()
+            ), None
         if is_taped and operator.written:
             self._tape.forget(args[0])
         elif not is_taped and operator.bare == "detach" and not self._state.in_backward:
