@@ -46,6 +46,7 @@ HEALTHY = [
 # What the note says when the replay does not show the op.
 NOT_REPEATED = {
     "differs": "did not go wrong the same way",
+    "writes_a_weight": "has been changed or freed",
     "takes_items": "takes items from an iterator",
     "out_of_memory": "ran out of memory",
 }

@@ -160,6 +160,13 @@ def versions_of(tensors: list[Any]) -> list[int]:
         return list(map(version, tensors))
 
 
+def version_counter(tensor: torch.Tensor) -> torch.Tensor:
+    """An empty tensor whose version stays that of this one. Call it `quietly`."""
+    counter = tensor.detach()
+    counter.data = tensor.new_empty(0)
+    return counter
+
+
 def is_autocasting() -> bool:
     """The first test leaves out Apple's devices."""
     return bool(_C._is_any_autocast_enabled() or (_HAS_MPS and torch.is_autocast_enabled("mps")))

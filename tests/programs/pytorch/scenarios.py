@@ -847,6 +847,33 @@ def _twice(next_is_bad):
     return model, step
 
 
+def writes_a_weight():
+    """A replay would begin with the weight as the call has left it, and go wrong elsewhere."""
+
+    def forward(self, x, _):
+        hidden = self.body(x) / self.scale
+        if is_bad:
+            self.scale.mul_(0)
+        return self.head(hidden * 0 / self.scale)  # writes_a_weight
+
+    def step(x, weight):
+        nonlocal is_bad
+        is_bad = next(steps) in (BAD_STEP, BAD_STEP + 2)
+        optimizer.zero_grad()
+        loss = model(x, weight).square().mean()
+        loss.backward()
+        if loss.isfinite():
+            optimizer.step()
+        if is_bad:
+            model.scale.fill_(1)
+        return loss
+
+    model, steps, is_bad = Net(forward), itertools.count(), False
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    model.scale = nn.Parameter(torch.ones(()), requires_grad=False)
+    return model, step
+
+
 def differs():
     """It depends on state that lies outside Python."""
     model, step = _twice(lambda: int(os.environ.pop("IS_BAD", "0")))

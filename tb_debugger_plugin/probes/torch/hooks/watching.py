@@ -16,7 +16,7 @@ from tb_debugger_plugin.probes.torch.replay.replay import Replay
 def watch(
     events: LoopEvents, enter: tuple[Any, ...], call: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
-    """`enter` is a method of `events`, and its arguments."""
+    """`enter` is a method that hears of the call and gives its `Leave`, and its arguments."""
     try:
         leave, output = enter[0](*enter[1:]), RAISED
         try:

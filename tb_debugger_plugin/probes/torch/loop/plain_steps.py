@@ -47,14 +47,12 @@ class PlainSteps:
         self, module: nn.Module, args: Any, kwargs: Any, caller: FrameType
     ) -> Leave | None:
         training, state, names, habits = self._training, self._state, self._names, self._habits
-        entry, key = None, id(module)
-        is_next = habits and self._tape.habits.get(key) is habits and key in self._steps.called
-        if habits and is_next and self._is_training() and not (kwargs or names.depth):
-            is_plain = module.training and not (training.is_in_batch or internals.is_transforming())
-            if is_plain and training.begin_pass_if_alike():
-                with plainly():
-                    entry = self._chain.begin_call(module, args, marks(caller), habits)
-        if entry is None or habits is None:
+        key = id(module)
+        if habits is None or kwargs or not self._begins_step(module, habits):
+            return self._events.enter_module(module, args, kwargs, caller)
+        with plainly():
+            entry = self._chain.begin_call(module, args, marks(caller), habits)
+        if entry is None:
             return self._events.enter_module(module, args, kwargs, caller)
         self._steps.called.add(key)
         training.tracer.has_fetched = training.tracer.has_tested = False
@@ -107,6 +105,7 @@ class PlainSteps:
         if self._names.depth or not (is_plain and is_watched and training.is_calm()):
             self._habits = self._plain_model()
             return self._events.enter_backward(run, args, kwargs, caller)
+        # The rest of what `LoopEvents` does here is for a first step, or one that is not calm.
         training.note_backward(accumulates=True)
         losses = training.stats.unscaled(roots)
         if training.rules.updates.is_following:
@@ -125,6 +124,15 @@ class PlainSteps:
             self._events.backward_end.read(losses)
 
         return leave
+
+    def _begins_step(self, module: nn.Module, habits: Habits) -> bool:
+        """If this is the last step's model, and the next is like it, that has now begun."""
+        key, training = id(module), self._training
+        if self._tape.habits.get(key) is not habits or key not in self._steps.called:
+            return False
+        is_inside = self._names.depth or training.is_in_batch or internals.is_transforming()
+        is_plain = self._is_training() and module.training and not is_inside
+        return is_plain and training.begin_pass_if_alike()
 
     def _is_training(self) -> bool:
         is_watched = self._state.mode is _RECORDING and get_ident() == self._thread

@@ -339,8 +339,6 @@ class Training:
             kind = Kind.DEFERRED
         if self.tape.entries:
             self.tape.catch_up()
-            with internals.quietly():
-                self.tape.saver.save_pending()
             if kind is Kind.TRACED and len(self.tape.summaries):
                 self.reader.read()
             if kind is not Kind.DEFERRED and self.tape.tensors.has_parameters:

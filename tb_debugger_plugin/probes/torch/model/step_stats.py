@@ -21,7 +21,7 @@ _GRADIENT, _IS_SPARSE = attrgetter("grad"), attrgetter("is_sparse")
 
 
 class StepStats:
-    """Call `measure` `quietly`."""
+    """Call `measure` `quietly`, or `only_reading`."""
 
     def __init__(self, state: ModelState) -> None:
         self.loss: float | None = None

@@ -23,6 +23,7 @@ class Backlog:
     """It has all of a tape's entries, or none. Nothing may write a tensor that it holds."""
 
     def __init__(self) -> None:
+        # Whether it takes more. It is closed once the tape has caught up, and during a `Chain`.
         self.is_open = False
         # What is left to do, in order: a function, and its arguments.
         self.work: list[tuple[Any, ...]] = []
@@ -81,6 +82,7 @@ class Backlog:
 
     def add_link(self, result: Any) -> bool:
         """As `add`, for a `Chain`, and nothing else is let in afterwards. False if it is not."""
+        # With a graph, its views go on the tape and NumPy cannot have it, so `made` can do without.
         if type(result) is not Tensor or result.is_leaf or result.is_sparse:
             return False
         if not (result.is_cpu or result.is_cuda) or (room := self._room - result.nbytes) < 0:

@@ -28,6 +28,8 @@ class ModuleSaver:
         """None for a model that could not be called again."""
         outline = habits.outline
         if outline and outline.made_at == self._changes and self.may_put_off:
+            if outline.counters is None:
+                outline = habits.outline = outline.with_counters(root)
             state = ModuleState(outline)
             self.pending.append((state, weakref.ref(root)))
             return state
@@ -55,7 +57,6 @@ class ModuleSaver:
         self.followed.clear()
 
     def save_pending(self) -> None:
-        """Also call it before weights are written."""
         for state, reference in self.pending[:]:
             if not state.is_saved and (root := reference()) is not None:
                 state.save(internals.module_tree(root))

@@ -35,6 +35,8 @@ class Outline(NamedTuple):
     devices: tuple[torch.device, ...]
     # Each module that has buffers, and whether it changes its large ones.
     with_buffers: list[tuple[weakref.ref[nn.Module], bool]]
+    # Those of its weights' versions, from when saving is first put off.
+    counters: list[Tensor] | None = None
 
     @classmethod
     def of(cls, modules: list[Any], changing: Container[int], made_at: int) -> "Outline | None":
@@ -50,18 +52,26 @@ class Outline(NamedTuple):
         places = itertools.compress(itertools.count(), map(_BUFFERS, tables))
         return cls(made_at, devices, [(weakref.ref(modules[i]), i in changing) for i in places])
 
+    def with_counters(self, root: nn.Module) -> "Outline":
+        with internals.quietly():
+            weights = _parameters_in(list(map(_TABLE, internals.module_tree(root))))
+            plain = (x for x in weights if elements.readable(x) is x and not x.is_inference())
+            return self._replace(counters=list(map(internals.version_counter, plain)))
+
 
 class ModuleState:
     """The small buffers of a module and all inside it, and after `save` their plain attributes."""
 
     __slots__ = (
-        *("_buffers", "_copies", "_forwards", "_layouts", "_values", "_weights"),
+        *("_buffers", "_copies", "_forwards", "_layouts", "_values", "_versions", "_weights"),
         *("has_ended", "is_saved", "outline"),
     )
 
     def __init__(self, outline: Outline) -> None:
         self.outline, self.is_saved, self.has_ended = outline, False, False
         self._values: Sequence[tuple[Any, ...]] = ()
+        # The call itself may write a weight, and no hook hears of that.
+        self._versions = sum(internals.versions_of(outline.counters or []))
         self._buffers: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
         for reference, are_changing in outline.with_buffers:
             for name, buffer in getattr(reference(), "_buffers", {}).items():
@@ -107,6 +117,8 @@ class ModuleState:
         return sum(sizes) + sum(flat.nbytes for _, flat in self._copies)
 
     def has_same_weights(self, root: nn.Module, get: Callable[[nn.Module, str], Any]) -> bool:
+        if sum(internals.versions_of(self.outline.counters or [])) != self._versions:
+            return False
         modules = internals.module_tree(root)
         found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
         parameters = [each for each in found if each is not None]

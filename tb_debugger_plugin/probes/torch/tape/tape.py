@@ -146,8 +146,6 @@ class Tape:
                 return entry
         if self.backlog.is_open or self.backlog.work:
             self.catch_up()
-        if operator.written and self.saver.pending:
-            self._before_writing(operator.results(args, kwargs, None))
         self.linker.begin_op(
             entry, args, kwargs, self._steps.awaits_update and self._names.scope is ROOT
         )
@@ -335,7 +333,6 @@ class Tape:
     def lose(self, tensors: Iterable[Tensor]) -> None:
         """Something that no replay repeats is about to write them."""
         self.catch_up()
-        self.saver.save_pending()
         self.serial += 1
         self.linker.has_changes = True
         self.tensors.lose(tensors, self.serial)
@@ -367,11 +364,6 @@ class Tape:
         self.entries = []
         self.summaries.clear()
         self.cut()
-
-    def _before_writing(self, tensors: Iterable[Any]) -> None:
-        """One with a graph, such as a loss that is added to, is no weight."""
-        if any(getattr(each, "is_leaf", False) for each in tensors):
-            self.saver.save_pending()
 
     def _entry(self, kind: type[E], marks: Sequence[frames.Mark]) -> E:
         self.serial += 1
