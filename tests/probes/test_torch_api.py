@@ -142,6 +142,24 @@ def test_an_infinity_written_into_the_data_is_no_mask(run):
     assert "data[2, 1, 0] =" in finding.text
 
 
+def test_a_nan_written_into_the_labels_is_not_named_after_the_loss(run):
+    _, _, recording = run(
+        """
+        labels = torch.ones(3, 1)
+        for number in range(8):
+            labels[1, 0] = float("nan") if number == 7 else 1
+            optimizer.zero_grad()
+            loss = nn.functional.mse_loss(model(torch.ones(3, 2)), labels)
+            loss.backward()
+            optimizer.step()
+        """,
+        launched=True,
+    )
+    [finding] = recording.findings
+    assert (finding.step, finding.culprit.phase) == (7, "input")
+    assert "`loss`" not in finding.summary
+
+
 def test_a_librarys_nan_fill_blames_the_op_that_selects_it(run):
     code = "torch.logdet(-model(torch.ones(1, 2)).abs()).backward()"
     assert run(code, launched=True)[2].findings[0].culprit.op == "aten.where"

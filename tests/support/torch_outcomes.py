@@ -10,7 +10,7 @@ _FORWARD = {
     "div": "exception raises_inside refused_inside refused_by_loss python_state inside_with_state "
     "cache_argument teacher lent_weights inference before_a_kernel inside_with_marks large_buffer "
     "late_attribute late_deletion late_buffer set_for_one_call lent_once state_in_vars "
-    "before_cross_entropy traced_module compiled_with_changes",
+    "before_cross_entropy traced_module compiled_with_changes compiled_later",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",

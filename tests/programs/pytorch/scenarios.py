@@ -701,6 +701,18 @@ def compiled_with_changes():
     return fit(model, torch.compile(model, backend="eager", fullgraph=True))
 
 
+def compiled_later():
+    """After two steps, the model is called only from inside compiled code."""
+
+    def output(x, weight):
+        return model(x) / weight  # compiled_later
+
+    torch.compiler.reset()
+    model, compiled = network(), torch.compile(output, backend="eager")
+    functions = itertools.chain([output] * 2, itertools.repeat(compiled))
+    return fit(model, lambda x, weight: next(functions)(x, weight=weight))
+
+
 def compiled_step():
     """One compiled function has the backward pass and the update too."""
     torch.compiler.reset()
@@ -851,10 +863,10 @@ def writes_a_weight():
     """A replay would begin with the weight as the call has left it, and go wrong elsewhere."""
 
     def forward(self, x, _):
-        hidden = self.body(x) / self.scale
+        hidden = self.body(x) + self.scale.log()
         if is_bad:
             self.scale.mul_(0)
-        return self.head(hidden * 0 / self.scale)  # writes_a_weight
+        return self.head(hidden / self.scale).sin()  # writes_a_weight
 
     def step(x, weight):
         nonlocal is_bad

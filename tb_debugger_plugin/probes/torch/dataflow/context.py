@@ -77,7 +77,8 @@ def name_the_input(trail: Trail, context: Context) -> str | None:
 
     def is_it(item: Any) -> bool:
         tensor = elements.floats(item) if issubclass(type(item), Tensor) else None
-        if tensor is None or tensor.numel() != array.size:
+        # A loss that is NaN has the same bytes as a NaN that was written into the batch.
+        if tensor is None or tensor.numel() != array.size or not item.is_leaf:
             return False
         own = elements.to_array(tensor, copy=False)
         return own is not None and own.tobytes() == array.tobytes()

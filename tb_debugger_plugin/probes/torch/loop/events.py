@@ -334,6 +334,11 @@ class LoopEvents:
 
     @shielded
     def _enter_region(self, region: Region, args: Sequence[Any]) -> Leave | None:
+        is_between = self._training.steps.had_backward and not self.probe_state.in_backward
+        trains = torch.is_grad_enabled() and any(type(each) is nn.Parameter for each in args)
+        if is_between and trains and not self._names.depth:
+            # It has the model inside it, whose calls began the steps until now.
+            self._training.begin_step_at_op()
         self._begin_step_if_first(args)
         is_taped = self.probe_state.mode is Mode.RECORDING
         return self._calls.region(region, args) if is_taped else None
