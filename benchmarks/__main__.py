@@ -40,7 +40,9 @@ def main() -> int:
     results = []
     for name in names:
         print(f"Running {name}…", file=sys.stderr)
-        results += importlib.import_module(BENCHMARKS[name]).run()
+        for result in importlib.import_module(BENCHMARKS[name]).run():
+            print(f"{result.name}: {result.value:.3f}. {result.detail}", file=sys.stderr)
+            results.append(result)
     print(f"\n{table(results)}\n\n{machine()}")
     return 0 if all(result.met for result in results) else 1
 
