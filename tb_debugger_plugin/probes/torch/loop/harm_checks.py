@@ -189,11 +189,20 @@ class HarmChecks:
 
     def _in_output(self, output: Any, need: Need) -> Harm | None:
         """`need` is for when it holds NaN."""
-        self._search.exchange.settle(elements.tensors_in(output))
-        if self._parts.tape.entries:
+        tape, tensors = self._parts.tape, list(elements.tensors_in(output))
+        self._search.exchange.settle(tensors)
+        if tape.backlog.made.issuperset(map(id, tensors)) and tape.backlog.work:
+            # Its one number stands for them too. Only if that is not finite do they need their own.
+            with internals.plainly(), internals.only_reading():
+                summaries = tape.summarize()
+                numbers = summaries.read() if tape.backlog.work else []
+            if not self._search.provenance.writes.entries and tape.drop_if_finite(numbers):
+                return None
+            tape.catch_up()
+        if tape.entries:
             with internals.quietly():
-                summaries = self._parts.tape.summarize()
-                places = summaries.add_ranges(list(elements.tensors_in(output)))
+                summaries = tape.summarize()
+                places = summaries.add_ranges(tensors)
                 numbers = summaries.read()
             has_nan = any(math.isnan(numbers[at]) for at in places if at is not None)
             keep = has_nan and need is Need.ALL_IF_NEW
