@@ -53,8 +53,11 @@ class Tab:
 
     def _on_console(self, message):
         url = message.location["url"]
+        # The program may go on while the page is asking it for a tensor, and the route says so.
+        if "status of 409" in message.text and "/api/tensor" in url:
+            return
         if message.type == "error" and ("plugin/debugger/" in url or "name=debugger" in url):
-            self.errors.append(message.text)
+            self.errors.append(f"{message.text} {url}")
 
     def _on_exception(self, error):
         if "plugin/debugger/" in (error.stack or ""):

@@ -22,7 +22,7 @@ def test_help_lists_the_commands_and_imports_nothing_heavy():
     with python("-X", "importtime", "-m", "tb_debugger_plugin", "--help") as process:
         assert "demo" in process.finish()
         imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
-    assert "tb_debugger_plugin.cli.demo" in imported
+    assert "tb_debugger_plugin.cli.arguments" in imported
     assert not imported & {"numpy", "grpc", "tensorboard", "tensorflow", "torch"}
 
 

@@ -76,6 +76,7 @@ class Operator:
         *("arrives", "bare", "call", "carries", "fragile", "function", "listwise", "names"),
         *("pointwise", "real", "silent", "tame", "type", "uninitialized", "unread", "written"),
         *("aliases", "collective", "draws", "fetches", "opaque", "only_reads", "is_label"),
+        "scratch",
     )
 
     def __init__(self, real: Any) -> None:
@@ -105,6 +106,8 @@ class Operator:
         # It gives a number to Python. `numpy` shows only as `detach`.
         self.fetches = base in ("_local_scalar_dense", "is_nonzero", "item", "detach")
         self.uninitialized = base in _UNINITIALIZED
+        # The slots of outputs that it fills only in part, so the rest is whatever the memory held.
+        self.scratch = (1,) if base == "_ctc_loss" else ()
 
         # Batch normalization updates its running statistics without declaring it.
         undeclared = "norm" in name and "backward" not in name

@@ -225,9 +225,10 @@ class Replay:
 
     def _compare(self, entry: Entry, results: Sequence[Any]) -> Failure | None:
         """A result counts only if it is finite, or not, as the real one was."""
+        scratch = entry.operator.scratch if isinstance(entry, OpEntry) else ()
         with internals.quietly():
             for slot, place in enumerate(entry.places):
-                if place is not None:
+                if place is not None and slot not in scratch:
                     tensor = elements.floats(results[slot]) if slot < len(results) else None
                     real, kinds = (entry.bad or {}).get(slot, 0), 0
                     if tensor is not None:
