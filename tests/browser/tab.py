@@ -54,7 +54,7 @@ class Tab:
     def _on_console(self, message):
         url = message.location["url"]
         # The program may go on while the page is asking it for a tensor, and the route says so.
-        if "status of 409" in message.text and "/api/tensor" in url:
+        if "status of 409" in message.text and "tensor=" in url:
             return
         if message.type == "error" and ("plugin/debugger/" in url or "name=debugger" in url):
             self.errors.append(f"{message.text} {url}")
