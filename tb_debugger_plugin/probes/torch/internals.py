@@ -308,9 +308,9 @@ def flattened(tensors: list[torch.Tensor]) -> torch.Tensor:
 def is_transforming() -> bool:
     """Whether `torch.func`, `torch.jit.trace` or fake tensors are at work."""
     # A look at the stack of transforms would make it, and autograd would copy it for every node.
-    if _C._are_functorch_transforms_active() or _C._get_tracing_state():
+    if _C._are_functorch_transforms_active() or jit_trace():
         return True
-    return _C._len_torch_dispatch_stack() > 1 and is_faking()
+    return count_modes() > 1 and is_faking()
 
 
 @contextlib.contextmanager
@@ -394,7 +394,7 @@ _NOT_READING = quietly._keys | _excluded_by(_C._AutoDispatchBelowADInplaceOrView
 
 def only_reading() -> Any:
     """With `plainly`, a quicker `quietly` for ops that write nothing, and whose views stay here."""
-    if _PROFILER._is_profiler_enabled or _C._get_tracing_state():
+    if _PROFILER._is_profiler_enabled or jit_trace():
         return quietly()
     return _C._ExcludeDispatchKeyGuard(_NOT_READING)
 
@@ -411,7 +411,7 @@ def leave_quietly() -> None:
 
 
 def is_only_mode(mode: Any) -> bool:
-    return _C._len_torch_dispatch_stack() == 1 and _C._get_dispatch_stack_at(0) is mode
+    return count_modes() == 1 and _C._get_dispatch_stack_at(0) is mode
 
 
 def place_mode(mode: Any, on: bool) -> None:
@@ -419,7 +419,7 @@ def place_mode(mode: Any, on: bool) -> None:
 
     Entering and leaving it would break the order in which the program leaves its modes.
     """
-    count = _C._len_torch_dispatch_stack()
+    count = count_modes()
     if on and not count:
         _C._push_on_torch_dispatch_stack(mode)
         return

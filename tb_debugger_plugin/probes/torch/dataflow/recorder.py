@@ -49,7 +49,7 @@ class Recorder:
         self.last_replay: Dataflow | None = None
         # By thread, since `nn.DataParallel` runs ops in several at once.
         self._running: dict[int, Node] = {}
-        # Whether anything of the pass before is kept, and its nodes that are yet to be unlinked.
+        # Whether the flow knows the buffers of the pass before, and the nodes left to unlink.
         self._has_earlier, self._unlearned = False, list[Node]()
         self._steps, self._names = steps, names
         self._is_replay = self._is_in_model = self._has_time_first = False
@@ -60,7 +60,8 @@ class Recorder:
 
     def new_pass(self) -> None:
         self._is_in_model = False
-        if self.flow.nodes or self.flow.batch or self.last_replay or self._has_earlier:
+        is_new = self.flow.nodes or self.flow.batch or self.last_replay
+        if is_new or self._has_earlier or self._unlearned:
             self._replace_flows()
 
     def _replace_flows(self) -> None:
@@ -74,7 +75,6 @@ class Recorder:
         # The provenance of a tensor may still hold one.
         gone = (node for reference, nodes in old if reference() is None for node in nodes)
         self._unlearned = unlink(gone, only_learned=True)
-        self._has_earlier |= bool(self._unlearned)
 
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:

@@ -128,8 +128,7 @@ class Calls:
             return self._hide(None, habits.ops)
         if tape.entries and tape.is_full:
             self._reader.read()
-        if self._parts.exchange.awaited.entries:
-            self._parts.exchange.settle(elements.tensors_in(given))
+        self._parts.exchange.settle(elements.tensors_in(given))
         with internals.plainly():
             entry = tape.begin_call(function, label, given, frames.marks(caller), habits)
         return None if entry is None else self._hide(entry, habits.ops)

@@ -67,9 +67,8 @@ class TapeReader:
                 tape.catch_up()
             with internals.quietly():
                 numbers = tape.summarize().read()
-        if not (is_sure or keep or self._provenance.writes.entries) and tape.drop_if_finite(
-            numbers
-        ):
+        is_needed = is_sure or keep or self._provenance.writes.entries
+        if not is_needed and tape.drop_if_finite(numbers):
             return None
         is_bad = not math.isfinite(sum(numbers))
         if tape.backlog.work:
