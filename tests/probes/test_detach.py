@@ -23,6 +23,7 @@ def patched():
 def fit():
     return model.fit(np.ones((4, 2)), np.ones((4, 1)), verbose=0).history["loss"][0]
 
+keras.utils.set_random_seed(0)
 model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 for _ in range(2):

@@ -111,6 +111,7 @@ def test_memory_that_is_not_written_yet_meets_no_condition(hosted, tmp_path):
         "import torch\n"
         "# It fills new memory with NaN.\n"
         "torch.use_deterministic_algorithms(True)\n"
+        "torch.manual_seed(0)\n"
         "model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout(0.5))\n"
         "for _ in range(2):\n"
         "    model(torch.ones(3, 4)).sum().backward()\n"

@@ -13,6 +13,7 @@ log("before any framework")
 def on_torch():
     import torch
 
+    torch.manual_seed(0)
     model = torch.nn.Linear(4, 1)
     torch.nn.init.ones_(model.weight)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
@@ -54,6 +55,7 @@ def on_keras(eager):
     import keras
     import numpy as np
 
+    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, dtype="mixed_float16")])
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.001), 2.0**17)
     model.compile(optimizer, "mse", run_eagerly=eager)

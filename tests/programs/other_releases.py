@@ -20,6 +20,7 @@ framework = importlib.import_module(FRAMEWORK)
 def train_torch():
     import torch
 
+    torch.manual_seed(0)
     model = torch.nn.Linear(1, 1, bias=False)
     optimizer = torch.optim.SGD(model.parameters(), 0.0)
     for x in (1.0, 1.0, 0.0):

@@ -27,6 +27,7 @@ def torch_step(style):
         weights = torch.tensor(W, requires_grad=True)
         model, parameters = weights.__rmatmul__, [weights]
     else:
+        torch.manual_seed(0)
         model = torch.nn.Linear(64, 64)
         parameters = model.parameters()
     optimizer = torch.optim.Adam(parameters)
@@ -77,6 +78,7 @@ def keras_step():
     sys.modules.setdefault("tensorflow", None)
     import keras
 
+    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(64, "tanh")])
     model.compile("sgd", "mse")
     return lambda x: model.train_on_batch(x, x)

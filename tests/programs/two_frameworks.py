@@ -27,6 +27,7 @@ def descend(weights, x):
 
 def torch_trains():
     """The helper's NaN are missing values, which the program fills."""
+    torch.manual_seed(0)
     model = torch.nn.Linear(2, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     batches = [np.array(take_logs(RAW)) for _ in range(3)]
@@ -37,6 +38,7 @@ def torch_trains():
 
 
 def jax_trains():
+    torch.manual_seed(0)
     features, weights = torch.nn.Linear(2, 2), jnp.ones(2)
     for _ in range(4):
         with torch.no_grad():

@@ -123,6 +123,7 @@ def test_a_fault_that_gets_away_is_watched_for_until_it_is_named():
 def test_the_states_of_a_real_training_loop(tmp_path):
     import torch
 
+    torch.manual_seed(0)
     model = torch.nn.Linear(2, 1)
     optimizer, seen = torch.optim.SGD(model.parameters(), lr=0.1), {}
 

@@ -4,6 +4,7 @@ import threading
 
 import torch
 
+torch.manual_seed(0)
 model = torch.nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for weight in (1, 1, 1, 1, 0, 1):

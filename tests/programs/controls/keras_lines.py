@@ -3,6 +3,7 @@
 import keras
 import tensorflow as tf
 
+keras.utils.set_random_seed(0)
 layers = [keras.layers.Dense(2, "tanh") for _ in range(2)]
 optimizer = keras.optimizers.SGD()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+torch.manual_seed(0)
 model = torch.nn.Linear(3, 3)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for step in range(12):

@@ -23,6 +23,7 @@ class Remote(torch.utils.data.Dataset):
 
 
 before = grpc_settings()
+torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for _ in range(3):

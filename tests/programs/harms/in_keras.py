@@ -22,6 +22,7 @@ def _precision(_, predicted):
 
 
 def _model(metrics=None):
+    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.01, 0.5), _loss, metrics=metrics)
     return model

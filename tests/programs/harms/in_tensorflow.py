@@ -127,6 +127,7 @@ def skips_in_a_keras_step():
             self.optimizer.apply([tf.where(is_fine, gradient, 0.0)], self.weights)
             return {"loss": loss}
 
+    keras.utils.set_random_seed(0)
     model = Careful([keras.Input((4,)), keras.layers.Dense(1, use_bias=False)])
     model.compile("sgd", run_eagerly=mode["eager"])
     good = (np.arange(12) != BAD).astype("float32")

@@ -23,6 +23,7 @@ X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
 def in_torch():
     import torch
 
+    torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Sigmoid())
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
 

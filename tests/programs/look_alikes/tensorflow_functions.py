@@ -12,6 +12,7 @@ cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
 
 
 def mlp(outputs=3, *middle, **options):
+    keras.utils.set_random_seed(0)
     first = layers.Dense(24, activation="relu", **options)
     return keras.Sequential([keras.Input((6,)), first, *middle, layers.Dense(outputs)])
 

@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+torch.manual_seed(0)
 model, criterion = nn.Linear(2, 1), nn.MSELoss()
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for step in range(6):

@@ -13,6 +13,7 @@ ops = keras.ops
 
 
 def fit(loss, y, callbacks=()):
+    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile("sgd", loss)
     x = np.ones((16, 4), "float32")
