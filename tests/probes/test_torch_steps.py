@@ -72,3 +72,21 @@ def test_a_replay_that_fails_says_why_and_the_next_fault_is_caught_in_the_act(ou
     assert given.NOT_REPEATED[name] in first["text"]
     assert (second["step"], second["op"]) == (8, "aten.div")
     assert name in second["source"]
+
+
+@pytest.mark.parametrize("name", given.OTHER_NUMBERS)
+@pytest.mark.parametrize("mode", ["default", "guard"])
+def test_a_replay_on_other_numbers_says_so(outcomes, name, mode):
+    [real], [replayed] = (outcomes[name][each]["findings"] for each in ("trace", mode))
+    assert (replayed["op"], replayed["source"]) == (real["op"], real["source"])
+    assert replayed["inputs"] != real["inputs"]
+    assert given.INEXACT_NOTE in replayed["text"]
+    assert given.INEXACT_NOTE not in real["text"]
+
+
+@pytest.mark.parametrize("name", given.LATE_DRAWS)
+def test_a_generator_that_is_first_used_late_is_saved_from_then_on(outcomes, name):
+    real, replayed = (outcomes[name][each]["warnings"] for each in ("trace", "default"))
+    assert [given.INEXACT_NOTE in each["text"] for each in replayed] == [True, False]
+    assert replayed[0]["inputs"] != real[0]["inputs"]
+    assert given.without_text(replayed[1:]) == given.without_text(real[1:])

@@ -10,7 +10,8 @@ _FORWARD = {
     "div": "exception raises_inside refused_inside refused_by_loss python_state inside_with_state "
     "cache_argument teacher lent_weights inference before_a_kernel inside_with_marks large_buffer "
     "late_attribute late_deletion late_buffer set_for_one_call lent_once state_in_vars "
-    "before_cross_entropy traced_module compiled_with_changes compiled_later",
+    "before_cross_entropy traced_module compiled_with_changes compiled_later "
+    "randomness_only_in_training",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -47,10 +48,15 @@ HEALTHY = [
 NOT_REPEATED = {
     "differs": "did not go wrong the same way",
     "writes_a_weight": "has been changed or freed",
+    "swaps_a_layer": "has been changed or freed",
     "takes_items": "takes items from an iterator",
     "out_of_memory": "ran out of memory",
 }
-EVERY = [*FAULTY, "reused_array", *HEALTHY, *NOT_REPEATED]
+# Their replays go wrong as the step did, but on other numbers.
+INEXACT_NOTE = "the values and elements here may differ from the real ones"
+LATE_DRAWS = ["late_draw", "late_generator"]
+OTHER_NUMBERS = ["other_numbers_in_a_kept_output", "other_numbers_in_a_dropped_output"]
+EVERY = [*FAULTY, "reused_array", *HEALTHY, *NOT_REPEATED, *LATE_DRAWS, *OTHER_NUMBERS]
 
 
 def run_scenarios(folder, names, **options):
@@ -78,6 +84,7 @@ def assert_same_finding(outcome, name):
     assert name in ("buffer", "optimizer_eps") or name.removesuffix("_reentrant") in marks
     for mode in "default", "general":
         assert without_text(outcome[mode][told]) == without_text([finding])
+        assert INEXACT_NOTE not in outcome[mode][told][0]["text"]
     # One call is one step, though the generator's has two backward passes.
     guarded = {**finding, "step": 6} if name == "generator" else finding
     assert without_text(outcome["guard"][told]) == without_text([guarded])

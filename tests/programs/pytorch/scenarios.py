@@ -219,6 +219,90 @@ def inside_with_randomness():
     return fit(Net(forward, nn.Dropout(), nn.BatchNorm1d(8)))
 
 
+def randomness_only_in_training():
+    """The last call to be traced is an evaluation, which draws nothing."""
+
+    def forward(self, x, weight):
+        gate = torch.ones(16, 8)
+        if self.training:
+            gate[random.randrange(16), random.randrange(8)] = weight
+        return self.head((self.body(x).abs() + 1) / gate)  # randomness_only_in_training
+
+    model, train = fit(Net(forward))
+    steps = itertools.count()
+
+    def step(x, weight):
+        if next(steps) in (3, 4, 5):
+            with torch.no_grad():
+                model.eval()(x, weight)
+        model.train()
+        return train(x, weight)
+
+    return model, step
+
+
+def _begins_to_draw(draw, prepare=lambda _: None):
+    """In the bad step it draws for the first time, and in the next but one again."""
+
+    def forward(self, x, _):
+        hidden = self.body(x)
+        if self.number == BAD_STEP:
+            hidden = (hidden + draw(self)) / 0
+        # On a line of its own, since each is warned of only once.
+        if self.number == BAD_STEP + 2:
+            hidden = (hidden - draw(self)) / 0
+        return self.head(hidden)
+
+    def step(x, weight):
+        model.number = next(steps)
+        if model.number == BAD_STEP:
+            prepare(model)
+        optimizer.zero_grad()
+        loss = model(x, weight).square().mean()
+        loss.backward()
+        if loss.isfinite():
+            optimizer.step()
+        return loss
+
+    model, steps = Net(forward), itertools.count()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    return model, step
+
+
+def late_draw():
+    return _begins_to_draw(lambda _: random.random())
+
+
+def late_generator():
+    return _begins_to_draw(
+        lambda model: model.noise.random(),
+        lambda model: setattr(model, "noise", np.random.default_rng(0)),
+    )
+
+
+def _grows(call):
+    """It scales its output by the length of a list, which a replay finds longer."""
+
+    def forward(self, x, _):
+        EFFECTS.append(None)
+        return self.head(self.body(x)) * len(EFFECTS)
+
+    model = Net(forward)
+    return fit(model, functools.partial(call, model))
+
+
+def other_numbers_in_a_kept_output():
+    def call(model, x, weight):
+        model.kept = model(x, weight)
+        return model.kept / weight
+
+    return _grows(call)
+
+
+def other_numbers_in_a_dropped_output():
+    return _grows(lambda model, x, weight: (model(x, weight) + 1) / weight)
+
+
 def inside_backward():
     def forward(self, x, weight):
         return self.head((self.body(x).square() * weight).sqrt())  # inside_backward
@@ -843,7 +927,9 @@ def _twice(next_is_bad):
     """The weights are put right after the first fault, and the same fault comes again."""
 
     def forward(self, x, _):
-        return self.head(self.body(x) / (1 - next_is_bad()))  # differs takes_items out_of_memory
+        hidden, divisor = self.body(x), 1 - next_is_bad()
+        hidden = hidden / divisor  # differs takes_items out_of_memory swaps_a_layer
+        return self.head(hidden)
 
     model = Net(forward)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
@@ -884,6 +970,23 @@ def writes_a_weight():
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     model.scale = nn.Parameter(torch.ones(()), requires_grad=False)
     return model, step
+
+
+def swaps_a_layer():
+    """With the other layer, a replay would go wrong too, on numbers that the step never had."""
+    is_bad = []
+    model, step = _twice(lambda: is_bad[-1])
+
+    def swap(*_):
+        if is_bad[-1]:
+            model.body[1] = nn.Sigmoid() if type(model.body[1]) is nn.Tanh else nn.Tanh()
+
+    def set_and_step(x, weight):
+        is_bad.append(len(is_bad) in (BAD_STEP, BAD_STEP + 2))
+        return step(x, weight)
+
+    model.register_forward_hook(swap)
+    return model, set_and_step
 
 
 def differs():

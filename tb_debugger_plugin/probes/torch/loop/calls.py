@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from tb_debugger_plugin.probes.support import frames
-from tb_debugger_plugin.probes.torch import elements, internals, reach
+from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.loop.tape_reader import TapeReader
 from tb_debugger_plugin.probes.torch.ops import op_names
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
@@ -17,8 +17,9 @@ from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
 from tb_debugger_plugin.probes.torch.tape.arguments import results_in
 from tb_debugger_plugin.probes.torch.tape.entries import CallEntry
+from tb_debugger_plugin.probes.torch.tape.habits import generators_near
 from tb_debugger_plugin.probes.torch.tape.module_state import large_buffers
-from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState, is_generator
+from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.threads import Helpers
 
@@ -176,9 +177,9 @@ class Calls:
                 changed = dict(large_buffers(module).items() - buffers.items())
             habits.changing.update(changed)
             habits.outline = None
-            habits.draws_on_host = not random.is_current()
             if habits.traced_calls == 1:
-                near = reach.reachable(internals.module_tree(module))
-                habits.generators = list(filter(is_generator, near))
+                habits.draws_on_host, habits.generators = False, generators_near(module)
+            # An evaluation draws nothing, though the training around it does.
+            habits.draws_on_host |= not random.is_current()
 
         return leave

@@ -45,6 +45,7 @@ class TapeReader:
     def __init__(self, tracer: OpTracer, state: ModelState, search: HarmSearch, peers: Peers):
         # Of the latest replay.
         self.failure: Failure | None = None
+        self.inexact_steps: set[int] = set()
         # Whether the latest read showed a non-finite value of a new sort.
         self.had_news = False
         self._tracer, self._state, self._search, self._peers = tracer, state, search, peers
@@ -103,7 +104,7 @@ class TapeReader:
             replay.run()
             if loss and not self._provenance.last_loss:
                 self._provenance.note_loss(loss)
-        self.failure = replay.failure
+        self.failure, self.inexact_steps = replay.failure, replay.exactness.inexact_steps
         if last is not None:
             with internals.quietly():
                 self._explain_the_rest(last, with_gradients)

@@ -35,6 +35,10 @@ from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 _NO_OP = "{}, so the op at fault is unknown. From now on each op is checked as it runs."
 _UNSEEN = "The ops of this call were not seen"
 _NOT_INSIDE = "A deferred step does not look inside compiled code. From now on, steps are traced."
+_INEXACT = (
+    "The step was run again to find this op. It went wrong in the same way but on other numbers, "
+    "so the values and elements here may differ from the real ones. `--trace` shows those."
+)
 
 
 class _Found(NamedTuple):
@@ -205,7 +209,7 @@ class Verdicts:
             harm = self._with_context(harm)
         harm = harm._replace(counts=self._counts(harm, step))
         save = self._keeper.saver(harm.trail.culprit.step, step) if self._keeper else None
-        return _Found(harm, step, [*notes, *self._why_no_op(harm)], save)
+        return _Found(harm, step, [*notes, *self._notes_on_replay(harm)], save)
 
     def _counts(self, harm: Harm, step: int) -> Counts:
         """They are read now, since the program moves on while a step is held."""
@@ -234,12 +238,12 @@ class Verdicts:
         now, written = self._steps.number, harm.trail.chain[-1].occurrence.step
         return written if harm.kind is HarmKind.STATE and written == now - 1 else now
 
-    def _why_no_op(self, harm: Harm) -> list[str]:
+    def _notes_on_replay(self, harm: Harm) -> list[str]:
         culprit = harm.trail.culprit
         has_op = culprit.origin is not Origin.OPAQUE or culprit.op.type != CALL
         was_deferred = not self._parts.tape.tensors.holds_leaves
         self._kinds.note_finding(Kind.DEFERRED if was_deferred else Kind.FAST, has_op)
         if has_op:
-            return []
+            return [_INEXACT] * (culprit.step in self._reader.inexact_steps)
         why = self._reader.failure.value if self._reader.failure else _UNSEEN
         return [_NOT_INSIDE if was_deferred else _NO_OP.format(why)]

@@ -5,6 +5,7 @@ functions and ops run twice, and never the program's loop or its loader.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from tb_debugger_plugin.probes.torch.model.model_state import ROOT, ModelState
 from tb_debugger_plugin.probes.torch.ops.op_names import PassLog
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
 from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
+from tb_debugger_plugin.probes.torch.replay.exactness import Exactness
 from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failure
 from tb_debugger_plugin.probes.torch.replay.rewind import Rewind
 from tb_debugger_plugin.probes.torch.replay.stand_ins import Escapes
@@ -56,6 +58,7 @@ class Replay:
         self.failure: Failure | None = None
         # What the last call raised for, or was refused for.
         self.harm: Harm | None = None
+        self.exactness = Exactness(tracer.parts.tape.habits)
         # Whether the last backward pass ran to its end.
         self._has_gradients = False
         self._tracer, self._parts, self._state, self._search = tracer, tracer.parts, state, search
@@ -175,7 +178,8 @@ class Replay:
             self._rewind.set_generators(entry.generators)
         if isinstance(entry, BackwardEntry):
             args = self._within_replay(args)
-        with entry.modes.in_force():
+        draws = self.exactness.watching_draws(entry, function) if entry.state else nullcontext()
+        with draws, entry.modes.in_force():
             output = _call(function, args, kwargs)
         with internals.quietly():
             for real, replayed in self._escapes.found():
@@ -188,6 +192,8 @@ class Replay:
             self._has_gradients = True
             leaves = (stand_ins.replayed.get(ref) for ref in entry.leaves)
             results += [None if each is None else each.grad for each in leaves]
+        else:
+            self.exactness.compare(entry, results)
         return results + [
             ref and stand_ins.replayed.get(ref) for ref in entry.outputs[len(results) :]
         ]

@@ -1,7 +1,8 @@
 """What is on a tape."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import torch
@@ -88,6 +89,8 @@ class CallEntry(Entry):
     nodes: range = range(0)
     # How many of its outputs it returned. None until it has, and if it raised.
     returned: int | None = None
+    # Once its summaries are read, the greatest magnitude in each finite output.
+    magnitudes: Mapping[int, float] = MappingProxyType({})
     # While it runs.
     given: Versions | None = None
 

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import nn
+
+from tb_debugger_plugin.probes.torch import internals, reach
 from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.ops import op_names
 from tb_debugger_plugin.probes.torch.tape.module_state import Outline
+from tb_debugger_plugin.probes.torch.tape.randomness import is_generator
 
 
 @dataclass(slots=True)
@@ -23,7 +27,7 @@ class Habits:
     outline: Outline | None = None
     # By its `training`, whether a call changed attributes or weights in a way that no hook hears.
     changes_unheard: dict[bool, bool] = field(default_factory=dict)
-    # Whether it drew from Python's or NumPy's generator when it was last traced.
+    # Whether any call that was traced drew from Python's or NumPy's generator, or none was traced.
     draws_on_host: bool = True
     # The program's own random generators that it can reach.
     generators: Sequence[Any] = ()
@@ -34,3 +38,7 @@ class KnownHabits(RecordsById[Any, Habits]):
         # A method is made anew at each use.
         owner = function.__self__ if type(function) is types.MethodType else function
         return self.get(id(owner)) or self.add(owner, Habits())
+
+
+def generators_near(model: nn.Module) -> list[Any]:
+    return list(filter(is_generator, reach.reachable(internals.module_tree(model))))

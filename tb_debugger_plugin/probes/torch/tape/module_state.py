@@ -92,7 +92,7 @@ class ModuleState:
         # Lightning gives a module another `forward` for one call, to pass it through DDP.
         in_call = () if self.has_ended else enumerate(tables)
         self._forwards = [(i, each["forward"]) for i, each in in_call if "forward" in each]
-        self._weights = _fingerprint(_parameters_in(tables))
+        self._weights = _fingerprint(modules, _parameters_in(tables))
         self._layouts, self._values, self.is_saved = layouts, values, True
 
     def is_current(self, root: nn.Module) -> bool:
@@ -122,7 +122,7 @@ class ModuleState:
         modules = internals.module_tree(root)
         found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
         parameters = [each for each in found if each is not None]
-        return len(modules) == len(self._values) and _fingerprint(parameters) == self._weights
+        return _fingerprint(modules, parameters) == self._weights
 
     def tensors(self) -> Iterator[Tensor]:
         """Those among the attributes, such as a hidden state."""
@@ -186,8 +186,10 @@ def _parameters_in(tables: list[dict[str, Any]]) -> list[Tensor]:
     return [each for own in owned for each in own.values() if each is not None]
 
 
-def _fingerprint(parameters: list[Tensor]) -> tuple[int, int]:
-    return sum(map(id, parameters)), sum(internals.versions_of(parameters))
+def _fingerprint(modules: list[Any], parameters: list[Tensor]) -> tuple[object, ...]:
+    """A layer that is swapped for another of its class gets the old one's attributes back."""
+    kinds = tuple(map(type, modules))
+    return kinds, sum(map(id, parameters)), sum(internals.versions_of(parameters))
 
 
 def _tensors_in(values: tuple[Any, ...]) -> Iterator[Tensor]:

@@ -49,9 +49,14 @@ class Origins:
         """Tell the entries what their summaries say. True if one is not finite in a new way."""
         is_new = False
         for entry in entries:
-            places = ((slot, at) for slot, at in enumerate(entry.places) if at is not None)
-            kinds = ((slot, elements.kinds_between(*numbers[at : at + 2])) for slot, at in places)
+            ranges = {
+                i: numbers[at : at + 2] for i, at in enumerate(entry.places) if at is not None
+            }
+            kinds = ((slot, elements.kinds_between(*each)) for slot, each in ranges.items())
             entry.bad = {slot: each for slot, each in kinds if each}
+            if isinstance(entry, CallEntry):
+                finite = ranges.keys() - entry.bad.keys()
+                entry.magnitudes = {slot: max(map(abs, ranges[slot])) for slot in finite}
             if entry.bad and len(self._places) < _MAX_PLACES:
                 place = _place_of(entry)
                 is_new |= place not in self._places
@@ -153,11 +158,7 @@ class Origins:
         return seen if seen and is_same else Seen(kinds, lambda _: _bare(ref, kinds))
 
     def _real(self, ref: Ref | None, entry: Entry) -> Tensor | None:
-        """If nothing has written it since the entry."""
-        if ref is None or not self._is_thorough:
-            return None
-        is_changed = max(ref.memory.written_at, ref.memory.lost_at) > entry.serial
-        return None if is_changed else ref.real()
+        return ref.real_after(entry.serial) if ref and self._is_thorough else None
 
     def _write(self, entry: Entry, slot: int, ref: Ref) -> None:
         memory = ref.memory

@@ -83,13 +83,22 @@ class GeneratorState:
     def __init__(self, generator: Any) -> None:
         self.generator = generator
         self.restore: Callable[[], object]
+        self._state: Any
         if type(generator) is random.Random:
-            self.restore = functools.partial(generator.setstate, generator.getstate())
+            self._state = generator.getstate()
+            self.restore = functools.partial(generator.setstate, self._state)
         elif type(generator) is np.random.Generator:
-            bits = generator.bit_generator
-            self.restore = functools.partial(setattr, bits, "state", bits.state)
+            self._state = generator.bit_generator.state
+            self.restore = functools.partial(setattr, generator.bit_generator, "state", self._state)
         else:
-            self.restore = functools.partial(generator.set_state, generator.get_state())
+            self._state = generator.get_state()
+            self.restore = functools.partial(generator.set_state, self._state)
+
+    def is_current(self) -> bool:
+        now = GeneratorState(self.generator)._state
+        if isinstance(now, torch.Tensor):
+            return now.equal(self._state)
+        return pickle.dumps(now) == pickle.dumps(self._state)
 
 
 class Modes(NamedTuple):

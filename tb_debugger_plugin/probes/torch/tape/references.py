@@ -92,3 +92,7 @@ class Ref:
         """Its elements as they are now, if its memory is still there. Call it `quietly`."""
         storage = self.memory.alive()
         return None if storage is None or self.view is None else self.view.on(storage)
+
+    def real_after(self, serial: int) -> Tensor | None:
+        """As `real`, but only if nothing has written it since that entry."""
+        return None if max(self.memory.written_at, self.memory.lost_at) > serial else self.real()
