@@ -11,7 +11,8 @@ _FORWARD = {
     "cache_argument teacher lent_weights inference before_a_kernel inside_with_marks large_buffer "
     "late_attribute late_deletion late_buffer set_for_one_call lent_once state_in_vars "
     "before_cross_entropy traced_module compiled_with_changes compiled_later "
-    "randomness_only_in_training",
+    "randomness_only_in_training clamps_a_weight renormed_embedding momentum_in_place "
+    "momentum_by_data replaces_a_weight",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -55,7 +56,9 @@ NOT_REPEATED = {
 # Their replays go wrong as the step did, but on other numbers.
 INEXACT_NOTE = "the values and elements here may differ from the real ones"
 LATE_DRAWS = ["late_draw", "late_generator"]
-OTHER_NUMBERS = ["other_numbers_in_a_kept_output", "other_numbers_in_a_dropped_output"]
+OTHER_NUMBERS = [
+    f"other_numbers_in_a_{x}" for x in ("kept_output", "dropped_output", "large_weight")
+]
 EVERY = [*FAULTY, "reused_array", *HEALTHY, *NOT_REPEATED, *LATE_DRAWS, *OTHER_NUMBERS]
 
 

@@ -85,6 +85,11 @@ def all_floats(items: Iterable[Any]) -> list[Tensor]:
     return [each for each in map(floats, items) if each is not None]
 
 
+def corner(tensor: Tensor) -> Tensor:
+    """A view of its first few elements along each axis, which costs nothing to look at."""
+    return tensor[(slice(8),) * min(tensor.ndim, 5)]
+
+
 def wide_norm(tensor: Tensor) -> float:
     """The 2-norm of a tensor from `floats`, whose squares may be too large for its dtype."""
     numbers = real(tensor)

@@ -469,6 +469,78 @@ def large_buffer():
     return fit(model)
 
 
+def clamps_a_weight():
+    """Its numbers stay as they are, and only its version moves."""
+
+    def forward(self, x, weight):
+        with torch.no_grad():
+            self.temperature.clamp_(0.01, 9)
+        return self.head(self.body(x) / (self.temperature * weight))  # clamps_a_weight
+
+    model = Net(forward)
+    model.temperature = nn.Parameter(torch.ones(()))
+    return fit(model)
+
+
+def renormed_embedding():
+    def forward(self, x, weight):
+        rows = self.table((x[:, 0] > 0).long())
+        return self.head((self.body(x) + rows) / weight)  # renormed_embedding
+
+    model = Net(forward)
+    model.table = nn.Embedding(2, 8, max_norm=0.5)
+    return fit(model)
+
+
+def _with_momentum(move):
+    def forward(self, x, weight):
+        with torch.no_grad():
+            for own, slow in zip(self.body.parameters(), self.slow.parameters(), strict=True):
+                move(slow, own)
+            target = self.slow(x)
+        return self.head(target / weight + self.body(x))  # momentum_in_place momentum_by_data
+
+    model = Net(forward)
+    model.slow = network()[:-1].requires_grad_(False)
+    return model
+
+
+def momentum_in_place():
+    return fit(_with_momentum(lambda slow, own: slow.lerp_(own, 0.1)))
+
+
+def momentum_by_data():
+    return fit(_with_momentum(lambda slow, own: setattr(slow, "data", slow.data.lerp(own, 0.1))))
+
+
+def replaces_a_weight():
+    """As a codebook's moving average does. The fault is in that very update."""
+
+    def forward(self, x, weight):
+        hidden = self.body(x)
+        codes = (self.codes + hidden.mean(0)) / (2 * weight)  # replaces_a_weight
+        self.codes = nn.Parameter(codes.detach())
+        return self.head(hidden + self.codes)
+
+    model = Net(forward)
+    model.codes = nn.Parameter(torch.ones(8))
+    return fit(model)
+
+
+def other_numbers_in_a_large_weight():
+    """It is too large to copy at every call, and its change is too small to show in the output."""
+
+    def forward(self, x, weight):
+        with torch.no_grad():
+            self.slow.mul_(0.99)
+        return self.head(self.body(x) * self.slow[:8] / weight)
+
+    model = Net(forward)
+    model.slow = nn.Parameter(torch.ones(5 << 20), requires_grad=False)
+    model.register_state_dict_post_hook(lambda _, state, *__: state.update(slow=state["slow"][:8]))
+    return fit(model)
+
+
 def batch_in_place():
     def forward(self, x, weight):
         x.add_(weight * 5 + 5).sub_(5).abs_().mul_(weight).log_()  # batch_in_place

@@ -18,7 +18,7 @@ from tb_debugger_plugin.probes.torch.state import Kind, Mode
 from tb_debugger_plugin.probes.torch.tape.arguments import results_in
 from tb_debugger_plugin.probes.torch.tape.entries import CallEntry
 from tb_debugger_plugin.probes.torch.tape.habits import generators_near
-from tb_debugger_plugin.probes.torch.tape.module_state import large_buffers
+from tb_debugger_plugin.probes.torch.tape.model_writes import TensorMarks, choose_copies
 from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.threads import Helpers
@@ -167,15 +167,19 @@ class Calls:
         log, start = self._names.log, len(self._names.log)
         with internals.quietly():
             given, random = self._tape.versions((args, kwargs)), HostRandomState()
-            buffers = large_buffers(module)
+            marks = TensorMarks(module)
 
         def leave(output: Any) -> None:
             close(output)
             habits.ops = log[start:]
             with internals.quietly():
                 self._tape.note_written(module, given)
-                changed = dict(large_buffers(module).items() - buffers.items())
-            habits.changing.update(changed)
+                changing, weights = TensorMarks(module).changed_since(marks)
+                if weights:
+                    habits.written_weights = choose_copies(
+                        module, {*weights, *habits.written_weights}
+                    )
+            habits.changing.update(changing)
             habits.outline = None
             if habits.traced_calls == 1:
                 habits.draws_on_host, habits.generators = False, generators_near(module)

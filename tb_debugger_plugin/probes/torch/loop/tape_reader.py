@@ -116,7 +116,7 @@ class TapeReader:
         calls = [e for e in self._tape.entries if isinstance(e, CallEntry) and e.state]
         spoiled = {id(held.tensor) for held, _, _ in self._search.spoiled(tracked_only=False)}
         for call in calls if self.failure else ():
-            own = (each for each, _ in call.state.buffers()) if call.state else ()
+            own = (each for each, _ in call.state.copies()) if call.state else ()
             for each in self._unexplained(t for t in own if id(t) in spoiled):
                 provenance.arrive(OpRun(call.op, call.step), each, Origin.OPAQUE, call.label)
         gradients = [each.grad for each in self._state.parameters() if each.is_leaf]

@@ -14,8 +14,6 @@ from tb_debugger_plugin.probes.torch.tape.randomness import GeneratorState, Host
 
 # A part of the greatest magnitude. It leaves room for the rounding of compiled half-precision code.
 _ROUNDING = 0.02
-# Only so many elements along each axis are compared, since the device may be nearly full.
-_CORNER, _MAX_AXES = slice(8), 5
 
 
 class Exactness:
@@ -60,8 +58,8 @@ class Exactness:
 def _are_close(real: Tensor, replayed: Tensor) -> bool:
     if real.shape != replayed.shape:
         return False
-    corner = (_CORNER,) * min(real.ndim, _MAX_AXES)
-    a, b = (elements.real(each[corner]).cpu().double() for each in (real, replayed))
+    # Not all of them, since the device may be nearly full.
+    a, b = (elements.real(elements.corner(each)).cpu().double() for each in (real, replayed))
     size = a.nan_to_num(0, 0, 0).abs().max().item()
     return torch.allclose(a, b, 0, _ROUNDING * size, equal_nan=True)
 

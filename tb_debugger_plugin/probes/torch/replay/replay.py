@@ -203,8 +203,13 @@ class Replay:
         assert state
         if not state.has_same_weights(module, self._stand_ins.real_weight):
             return False
-        for buffer, content in state.buffers():
-            self._undo.overwrite(buffer, content)
+        if uncopied := state.uncopied_weights():
+            # They move a little at every call, so the next call's weights will nearly do.
+            if any(map(elements.bad_kinds, uncopied)):
+                return False
+            self.exactness.inexact_steps.add(entry.step)
+        for tensor, content in state.copies():
+            self._undo.overwrite(tensor, content)
         state.restore(module, self._stand_ins.of_attribute)
         return True
 

@@ -10,6 +10,7 @@ from torch import nn
 from tb_debugger_plugin.probes.torch import internals, reach
 from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.ops import op_names
+from tb_debugger_plugin.probes.torch.tape.model_writes import WeightPlace
 from tb_debugger_plugin.probes.torch.tape.module_state import Outline
 from tb_debugger_plugin.probes.torch.tape.randomness import is_generator
 
@@ -23,6 +24,8 @@ class Habits:
     written: Sequence[int] = ()
     # The places of the modules in it whose large buffers it changes.
     changing: set[int] = field(default_factory=set)
+    # The weights that it writes, each with whether it is copied before a call.
+    written_weights: dict[WeightPlace, bool] = field(default_factory=dict)
     # While the saving of its state can be put off.
     outline: Outline | None = None
     # By its `training`, whether a call changed attributes or weights in a way that no hook hears.

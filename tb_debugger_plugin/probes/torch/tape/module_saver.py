@@ -34,7 +34,8 @@ class ModuleSaver:
             self.pending.append((state, weakref.ref(root)))
             return state
         modules, habits.outline = internals.module_tree(root), None
-        if (outline := Outline.of(modules, habits.changing, self._changes)) is None:
+        outline = Outline.of(modules, habits.changing, habits.written_weights, self._changes)
+        if outline is None:
             return None
         state = ModuleState(outline)
         state.save(modules)

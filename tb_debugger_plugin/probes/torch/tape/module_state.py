@@ -3,7 +3,7 @@
 import itertools
 import operator
 import weakref
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.tape.model_writes import SMALL_BUFFER, WeightPlace
 
 # Anything else might lead back to the module, and keep a model alive that the program has dropped.
 _SAVED = (type(None), bool, int, float, str, Tensor)
@@ -20,9 +21,9 @@ _NO_WEIGHTS = Tensor, nn.UninitializedParameter
 _TABLE = operator.attrgetter("__dict__")
 _PARAMETERS, _BUFFERS = map(operator.itemgetter, ("_parameters", "_buffers"))
 _MAX_LAYOUTS = 4_096
-# A larger buffer is saved only if a traced call has changed it. Versions would not tell.
-_SMALL_BUFFER = 1 << 14
 
+# Gives a module's weight by its name.
+_GetWeight = Callable[[nn.Module, str], Any]
 _Layout = tuple[tuple[str, ...], Callable[[dict[str, Any]], tuple[Any, ...]]]
 # Which attributes to save, by a module's class and how many it has.
 _layouts: dict[tuple[type, int], _Layout] = {}
@@ -35,11 +36,19 @@ class Outline(NamedTuple):
     devices: tuple[torch.device, ...]
     # Each module that has buffers, and whether it changes its large ones.
     with_buffers: list[tuple[weakref.ref[nn.Module], bool]]
-    # Those of its weights' versions, from when saving is first put off.
+    # Each weight that its calls write, by module and name, and whether that is copied.
+    written: list[tuple[weakref.ref[nn.Module], str, bool]]
+    # Those of its other weights' versions, from when saving is first put off.
     counters: list[Tensor] | None = None
 
     @classmethod
-    def of(cls, modules: list[Any], changing: Container[int], made_at: int) -> "Outline | None":
+    def of(
+        cls,
+        modules: list[Any],
+        changing: Container[int],
+        written: Mapping[WeightPlace, bool],
+        made_at: int,
+    ) -> "Outline | None":
         """None if they could not be called again."""
         # TorchScript keeps a module's tensors out of Python's reach.
         if any(issubclass(kind, ScriptModule) for kind in set(map(type, modules))):
@@ -50,20 +59,34 @@ class Outline(NamedTuple):
             return None
         devices = (parameters[0].device, parameters[-1].device) if parameters else ()
         places = itertools.compress(itertools.count(), map(_BUFFERS, tables))
-        return cls(made_at, devices, [(weakref.ref(modules[i]), i in changing) for i in places])
+        with_buffers = [(weakref.ref(modules[i]), i in changing) for i in places]
+        weights = [
+            (weakref.ref(modules[i]), name, is_copied)
+            for (i, name), is_copied in written.items()
+            if i < len(modules) and _PARAMETERS(tables[i]).get(name) is not None
+        ]
+        return cls(made_at, devices, with_buffers, weights)
+
+    def without_written(self, weights: list[Tensor], get: _GetWeight) -> list[Tensor]:
+        if not self.written:
+            return weights
+        places = ((reference(), name) for reference, name, _ in self.written)
+        written = {id(get(module, name)) for module, name in places if module is not None}
+        return [each for each in weights if id(each) not in written]
 
     def with_counters(self, root: nn.Module) -> "Outline":
         with internals.quietly():
             weights = _parameters_in(list(map(_TABLE, internals.module_tree(root))))
+            weights = self.without_written(weights, _own_weight)
             plain = (x for x in weights if elements.readable(x) is x and not x.is_inference())
             return self._replace(counters=list(map(internals.version_counter, plain)))
 
 
 class ModuleState:
-    """The small buffers of a module and all inside it, and after `save` their plain attributes."""
+    """A model's small buffers and the weights that it writes, and after `save` its attributes."""
 
     __slots__ = (
-        *("_buffers", "_copies", "_forwards", "_layouts", "_values", "_versions", "_weights"),
+        *("_tensors", "_copies", "_forwards", "_layouts", "_values", "_versions", "_weights"),
         *("has_ended", "is_saved", "outline"),
     )
 
@@ -72,12 +95,15 @@ class ModuleState:
         self._values: Sequence[tuple[Any, ...]] = ()
         # The call itself may write a weight, and no hook hears of that.
         self._versions = sum(internals.versions_of(outline.counters or []))
-        self._buffers: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
+        self._tensors: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
         for reference, are_changing in outline.with_buffers:
             for name, buffer in getattr(reference(), "_buffers", {}).items():
-                if type(buffer) is Tensor and (are_changing or buffer.numel() <= _SMALL_BUFFER):
-                    self._buffers.append((reference, name, buffer))
-        self._copies = self._copy_buffers() if self._buffers else ()
+                if type(buffer) is Tensor and (are_changing or buffer.numel() <= SMALL_BUFFER):
+                    self._tensors.append((reference, name, buffer))
+        for reference, name, is_copied in outline.written:
+            if is_copied and (weight := _own_weight(reference(), name)) is not None:
+                self._tensors.append((reference, name, weight))
+        self._copies = self._copy_tensors() if self._tensors else ()
 
     def save(self, modules: list[Any]) -> None:
         tables, layouts, values = list(map(_TABLE, modules)), [], []
@@ -92,7 +118,8 @@ class ModuleState:
         # Lightning gives a module another `forward` for one call, to pass it through DDP.
         in_call = () if self.has_ended else enumerate(tables)
         self._forwards = [(i, each["forward"]) for i, each in in_call if "forward" in each]
-        self._weights = _fingerprint(modules, _parameters_in(tables))
+        weights = self.outline.without_written(_parameters_in(tables), _own_weight)
+        self._weights = _fingerprint(modules, weights)
         self._layouts, self._values, self.is_saved = layouts, values, True
 
     def is_current(self, root: nn.Module) -> bool:
@@ -116,13 +143,21 @@ class ModuleState:
         )
         return sum(sizes) + sum(flat.nbytes for _, flat in self._copies)
 
-    def has_same_weights(self, root: nn.Module, get: Callable[[nn.Module, str], Any]) -> bool:
+    def has_same_weights(self, root: nn.Module, get: _GetWeight) -> bool:
+        """But for those that it always writes."""
         if sum(internals.versions_of(self.outline.counters or [])) != self._versions:
             return False
         modules = internals.module_tree(root)
         found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
-        parameters = [each for each in found if each is not None]
-        return _fingerprint(modules, parameters) == self._weights
+        weights = self.outline.without_written([each for each in found if each is not None], get)
+        return _fingerprint(modules, weights) == self._weights
+
+    def uncopied_weights(self) -> list[Tensor]:
+        """Those that the call wrote, and that were too large to copy."""
+        places = self.outline.written
+        return elements.all_floats(
+            _own_weight(r(), name) for r, name, copied in places if not copied
+        )
 
     def tensors(self) -> Iterator[Tensor]:
         """Those among the attributes, such as a hidden state."""
@@ -130,39 +165,29 @@ class ModuleState:
             yield from _tensors_in(values)
 
     def restore(self, root: nn.Module, replace: Callable[[Tensor], Tensor]) -> None:
-        """Give the module these attributes and buffers, or what stands for each tensor."""
+        """Give the module these attributes and tensors, or what stands for each tensor."""
         modules = internals.module_tree(root)
         for module, (names, _), values in zip(modules, self._layouts, self._values, strict=True):
             vars(module).update(zip(names, _replaced(values, replace), strict=True))
         for place, forward in self._forwards:
             vars(modules[place])["forward"] = forward
-        for reference, name, buffer in self._buffers:
+        for reference, name, tensor in self._tensors:
             if (module := reference()) is not None:
-                internals.own_tensors(module)[1][name] = replace(buffer)
+                weights, buffers = internals.own_tensors(module)
+                (weights if name in weights else buffers)[name] = replace(tensor)
 
-    def buffers(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each with a copy of what it held."""
+    def copies(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each buffer and written weight, with a copy of what it held."""
         for group, flat in self._copies:
             parts = flat.split([each.numel() for each in group])  # type: ignore[no-untyped-call]
-            for buffer, part in zip(group, parts, strict=True):
-                yield buffer, part.view(buffer.shape)
+            for tensor, part in zip(group, parts, strict=True):
+                yield tensor, part.view(tensor.shape)
 
-    def _copy_buffers(self) -> list[tuple[list[Tensor], Tensor]]:
+    def _copy_tensors(self) -> list[tuple[list[Tensor], Tensor]]:
         with internals.plainly(), internals.only_reading():
-            dense = [each for _, _, each in self._buffers if elements.readable(each) is each]
+            dense = [each for _, _, each in self._tensors if elements.readable(each) is each]
             groups = internals.by_device_and_dtype(dense)
             return [(each, internals.flattened(each)) for each in groups]
-
-
-def large_buffers(root: nn.Module) -> dict[int, str]:
-    """What tells if they change, by the place of their module among all inside the root."""
-    found: dict[int, str] = {}
-    for place, module in enumerate(internals.module_tree(root)):
-        for each in elements.all_floats(internals.own_tensors(module)[1].values()):
-            if each.numel() > _SMALL_BUFFER:
-                total = elements.real(each).nan_to_num(0, 0, 0).sum(dtype=torch.float32)
-                found[place] = f"{found.get(place)} {total.item()}"
-    return found
 
 
 def _learn(module: nn.Module) -> _Layout:
@@ -179,6 +204,10 @@ def _learn(module: nn.Module) -> _Layout:
         _layouts.clear()
     layout = _layouts[type(module), len(table)] = tuple(names), operator.itemgetter(*names)
     return layout
+
+
+def _own_weight(module: nn.Module | None, name: str) -> Any:
+    return getattr(module, "_parameters", {}).get(name)
 
 
 def _parameters_in(tables: list[dict[str, Any]]) -> list[Tensor]:
