@@ -90,3 +90,11 @@ def test_a_generator_that_is_first_used_late_is_saved_from_then_on(outcomes, nam
     assert [given.INEXACT_NOTE in each["text"] for each in replayed] == [True, False]
     assert replayed[0]["inputs"] != real[0]["inputs"]
     assert given.without_text(replayed[1:]) == given.without_text(real[1:])
+
+
+@pytest.mark.parametrize("name", given.UNSAVED_STATE)
+def test_state_that_the_bad_call_spoiled_is_not_blamed_as_input(outcomes, name):
+    [finding] = outcomes[name]["default"]["findings"]
+    assert (finding["step"], finding["op"]) == (6, "call")
+    assert finding["summary"].startswith("Net gave")
+    assert "has been changed or freed" in finding["text"]

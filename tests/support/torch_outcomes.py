@@ -12,7 +12,8 @@ _FORWARD = {
     "late_attribute late_deletion late_buffer set_for_one_call lent_once state_in_vars "
     "before_cross_entropy traced_module compiled_with_changes compiled_later "
     "randomness_only_in_training clamps_a_weight renormed_embedding momentum_in_place "
-    "momentum_by_data replaces_a_weight",
+    "momentum_by_data replaces_a_weight in_a_list in_a_new_dict in_an_object in_a_queue "
+    "in_place_state",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -59,7 +60,9 @@ LATE_DRAWS = ["late_draw", "late_generator"]
 OTHER_NUMBERS = [
     f"other_numbers_in_a_{x}" for x in ("kept_output", "dropped_output", "large_weight")
 ]
-EVERY = [*FAULTY, "reused_array", *HEALTHY, *NOT_REPEATED, *LATE_DRAWS, *OTHER_NUMBERS]
+UNSAVED_STATE = ["closure_replaced", "closure_written"]
+EVERY = [*FAULTY, "reused_array", *HEALTHY, *NOT_REPEATED]
+EVERY += LATE_DRAWS + OTHER_NUMBERS + UNSAVED_STATE
 
 
 def run_scenarios(folder, names, **options):

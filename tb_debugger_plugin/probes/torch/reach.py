@@ -35,6 +35,19 @@ def users_code(item: Any) -> list[types.CodeType]:
     return found
 
 
+def is_users_class(kind: type) -> bool:
+    # Not `getattr`, which would wake a lazy module.
+    path = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
+    return is_users[path or "<stdin>"] and kind.__module__ != "builtins"
+
+
+def is_users_object(item: Any) -> bool:
+    """An instance of one of the program's own classes, such as a trainer, or a namespace."""
+    kind = type(item)
+    is_own = kind.__dictoffset__ and (is_users_class(kind) or kind.__name__.endswith("Namespace"))
+    return bool(is_own) and type(vars(item)) is dict
+
+
 def _held_by(item: Any) -> list[Any]:
     kind = type(item)
     if kind in (dict, list, tuple):
@@ -58,11 +71,6 @@ def _held_by(item: Any) -> list[Any]:
     except AttributeError:
         attributes = []
     members = (each for owner in kind.__mro__ for each in list(vars(owner).values()))
-    has_code = any(map(_is_users_class, kind.__mro__))
+    has_code = any(map(is_users_class, kind.__mro__))
     own = [x for x in members if users_code(x) or type(x) is staticmethod] if has_code else []
     return attributes + own
-
-
-def _is_users_class(kind: type) -> bool:
-    path = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
-    return is_users[path] if isinstance(path, str) else kind.__module__ == "__main__"

@@ -541,6 +541,67 @@ def other_numbers_in_a_large_weight():
     return fit(model)
 
 
+def _carrying(state, get, put):
+    """The bad call spoils the state that it began with, and a replay must not begin with that."""
+
+    def forward(self, x, weight):
+        hidden = self.body(x) + get(self)
+        hidden = hidden / weight  # in_a_list in_a_new_dict in_an_object in_a_queue in_place_state
+        put(self, hidden.detach().sin())
+        return self.head(hidden)
+
+    model = Net(forward)
+    model.state = state
+    return fit(model)
+
+
+def in_a_list():
+    return _carrying([torch.ones(8)], lambda m: m.state[0], lambda m, h: m.state.__setitem__(0, h))
+
+
+def in_a_new_dict():
+    return _carrying({"h": 1}, lambda m: m.state["h"], lambda m, h: setattr(m, "state", {"h": h}))
+
+
+def in_an_object():
+    class Running:
+        def __init__(self):
+            self.count, self.total = np.ones(1), torch.ones(8)
+
+        def add(self, hidden):
+            EFFECTS.append(self.count.item())
+            self.count += 1
+            self.total = self.total + hidden
+
+    def mean(model):
+        return model.state.total / model.state.count.item()
+
+    return _carrying(Running(), mean, lambda m, h: m.state.add(h))
+
+
+def in_a_queue():
+    bank = collections.deque([torch.ones(8)], maxlen=3)
+    return _carrying(bank, lambda m: sum(m.state), lambda m, h: m.state.append(h))
+
+
+def in_place_state():
+    return _carrying(torch.ones(16, 8), lambda m: m.state, lambda m, h: m.state.lerp_(h, 0.5))
+
+
+def _in_a_closure(put):
+    """No tape saves it."""
+    state = [torch.ones(16, 8)]
+    return _carrying(None, lambda _: state[0], lambda _, h: put(state, h))
+
+
+def closure_replaced():
+    return _in_a_closure(lambda state, h: state.__setitem__(0, h))
+
+
+def closure_written():
+    return _in_a_closure(lambda state, h: state[0].lerp_(h, 0.5))
+
+
 def batch_in_place():
     def forward(self, x, weight):
         x.add_(weight * 5 + 5).sub_(5).abs_().mul_(weight).log_()  # batch_in_place

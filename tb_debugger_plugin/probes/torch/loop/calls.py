@@ -18,7 +18,7 @@ from tb_debugger_plugin.probes.torch.state import Kind, Mode
 from tb_debugger_plugin.probes.torch.tape.arguments import results_in
 from tb_debugger_plugin.probes.torch.tape.entries import CallEntry
 from tb_debugger_plugin.probes.torch.tape.habits import generators_near
-from tb_debugger_plugin.probes.torch.tape.model_writes import TensorMarks, choose_copies
+from tb_debugger_plugin.probes.torch.tape.modules.writes import Marks
 from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.threads import Helpers
@@ -167,19 +167,14 @@ class Calls:
         log, start = self._names.log, len(self._names.log)
         with internals.quietly():
             given, random = self._tape.versions((args, kwargs)), HostRandomState()
-            marks = TensorMarks(module)
+            marks = Marks(module)
 
         def leave(output: Any) -> None:
             close(output)
             habits.ops = log[start:]
             with internals.quietly():
                 self._tape.note_written(module, given)
-                changing, weights = TensorMarks(module).changed_since(marks)
-                if weights:
-                    habits.written_weights = choose_copies(
-                        module, {*weights, *habits.written_weights}
-                    )
-            habits.changing.update(changing)
+                habits.writes.learn(module, marks)
             habits.outline = None
             if habits.traced_calls == 1:
                 habits.draws_on_host, habits.generators = False, generators_near(module)

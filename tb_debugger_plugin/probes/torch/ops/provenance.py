@@ -125,6 +125,8 @@ class Provenance:
         # The first single numbers that were not finite, since this was last cleared.
         self.scalars: list[Write] = []
         self.drops = Drops()
+        # While a call is replayed, the bad tensors that it reads and no op is known to have made.
+        self.met: list[tuple[Tensor, Occurrence]] | None = None
         self._budget = MemoryBudget()
         self._outsider = outsider
 
@@ -294,6 +296,7 @@ class Provenance:
         elif lost and could_not and not (operator.listwise or occurrences.kinds_among(inputs)):
             occurrence.op, occurrence.origin = self._outsider(lost[0], site)
             occurrence.was_overwritten = not operator.carries
+            self._meet(lost[0], occurrence)
         return occurrence
 
     def _look_up(
@@ -369,6 +372,11 @@ class Provenance:
         # An update begins with `lerp_`, which is not checked.
         found.was_overwritten = op.type == Role.OPTIMIZER.value
         self.note(found, {0: tensor})
+        self._meet(tensor, found)
+
+    def _meet(self, tensor: Tensor, outsider: Occurrence) -> None:
+        if self.met is not None and outsider.is_unintended:
+            self.met.append((tensor, outsider))
 
     def note(self, occurrence: Occurrence, outputs: Mapping[int, Tensor]) -> None:
         self.note_newest(Write(occurrence, next(iter(outputs))))

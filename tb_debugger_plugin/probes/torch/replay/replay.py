@@ -4,8 +4,8 @@ Whether there is harm is decided on the real tensors alone. Only modules' `forwa
 functions and ops run twice, and never the program's loop or its loader.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -178,8 +178,7 @@ class Replay:
             self._rewind.set_generators(entry.generators)
         if isinstance(entry, BackwardEntry):
             args = self._within_replay(args)
-        draws = self.exactness.watching_draws(entry, function) if entry.state else nullcontext()
-        with draws, entry.modes.in_force():
+        with self._watching(entry, function), entry.modes.in_force():
             output = _call(function, args, kwargs)
         with internals.quietly():
             for real, replayed in self._escapes.found():
@@ -198,6 +197,26 @@ class Replay:
             ref and stand_ins.replayed.get(ref) for ref in entry.outputs[len(results) :]
         ]
 
+    @contextlib.contextmanager
+    def _watching(self, entry: CallEntry, function: Any) -> Iterator[None]:
+        """A bad value that the real call left in its state must not pass for one from outside."""
+        if entry.state is None:
+            yield
+            return
+        provenance = self._parts.provenance
+        provenance.met = []
+        try:
+            with self.exactness.watching_draws(entry, function):
+                yield
+        finally:
+            met, provenance.met = provenance.met, None
+            with internals.quietly():
+                for tensor, outsider in met:
+                    if self._rewind.is_stale(tensor, entry.state):
+                        outsider.op, outsider.origin = entry.op, Origin.OPAQUE
+                        outsider.function, outsider.operands = entry.label, ()
+                        self.failure = self.failure or Failure.CHANGED
+
     def _restore(self, entry: CallEntry, module: nn.Module) -> bool:
         state = entry.state
         assert state
@@ -210,7 +229,7 @@ class Replay:
             self.exactness.inexact_steps.add(entry.step)
         for tensor, content in state.copies():
             self._undo.overwrite(tensor, content)
-        state.restore(module, self._stand_ins.of_attribute)
+        state.restore(module, self._stand_ins.of_attribute, self._rewind.may_write)
         return True
 
     def _leaves_after(self, call: CallEntry) -> list[Tensor]:

@@ -5,6 +5,9 @@ import io
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from torch import Tensor
 
 from tb_debugger_plugin.probes.torch import dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
@@ -15,6 +18,7 @@ from tb_debugger_plugin.probes.torch.tape.entries import (
     CallEntry,
     Entry,
 )
+from tb_debugger_plugin.probes.torch.tape.modules.state import ModuleState
 from tb_debugger_plugin.probes.torch.tape.origins import publish
 from tb_debugger_plugin.probes.torch.tape.randomness import (
     GeneratorState,
@@ -40,8 +44,9 @@ class Rewind:
         self.undo, self.stand_ins = Undo(), StandIns(tracer.parts.tape.tensors)
         # Leaves that an entry should have written again, and did not.
         self.stale: set[Memory] = set()
-        # The ids of the program's own generators that are put back afterwards.
-        self._generators: set[int] = set()
+        # The ids of the generators and containers that calls have saved. They are put back.
+        self._writable: set[int] = set()
+        self._surroundings: Surroundings | None = None
         self.real_state = {held.name: held.tensor for held in state.tensors()}
         self.real_gradients = [(each, each.grad) for each in state.parameters() if each.is_leaf]
         self._tracer, self._parts, self._state, self._entries = tracer, tracer.parts, state, entries
@@ -71,8 +76,27 @@ class Rewind:
     def set_generators(self, states: Sequence[GeneratorState]) -> None:
         """As a call found them. Call it `quietly`."""
         for each in states:
-            if id(each.generator) in self._generators:
+            if self.may_write(each.generator):
                 each.restore()
+
+    def may_write(self, item: Any) -> bool:
+        """Of one that a call has saved. Not if another thread may be using it."""
+        return id(item) in self._writable
+
+    def is_stale(self, tensor: Tensor, state: ModuleState) -> bool:
+        """Whether the replay found it as the real call had left it, and not as that had found it.
+
+        That shows once the replayed call has written it, or its place, again.
+        """
+        assert self._surroundings is not None
+        if self.undo.was_written(tensor):
+            return True
+        key = internals.memory_key(tensor)
+        saved = elements.all_floats([*state.tensors(), *(each for each, _ in state.copies())])
+        replaced = elements.all_floats(self._surroundings.replaced_tensors())
+        return key in set(map(internals.memory_key, replaced)) - set(
+            map(internals.memory_key, saved)
+        )
 
     def _set_aside(self) -> contextlib.ExitStack:
         """What it gives puts everything back as it closes."""
@@ -83,10 +107,13 @@ class Rewind:
                 saved.add(each)
             for call in calls:
                 saved.add(call.arguments)
-            for generator in {each.generator for call in calls for each in call.generators}:
-                if not saved.is_shared(generator):
-                    saved.add(generator)
-                    self._generators.add(id(generator))
+            generators = [each.generator for call in calls for each in call.generators]
+            holders = [each for call in calls if call.state for each in call.state.holders()]
+            for each in generators + holders:
+                if not saved.is_shared(each):
+                    saved.add(each)
+                    self._writable.add(id(each))
+            self._surroundings = saved
             states = [each.random for each in self._entries if each.random]
             own = {generator for each in states for generator, _ in each.own}
             saved.callback(RandomState({d for each in states for d in each.devices}, own).restore)

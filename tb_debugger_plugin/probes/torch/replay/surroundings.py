@@ -8,15 +8,16 @@ import threading
 import traceback
 import types
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from tb_debugger_plugin.probes.support.frames import is_users, of_other_threads
-from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.reach import is_users_class, is_users_object
 from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failure
 from tb_debugger_plugin.probes.torch.tape.randomness import GeneratorState, is_generator
 
@@ -56,6 +57,8 @@ class Surroundings(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._seen: dict[int, Any] = {}
+        # Each dictionary, list or the like, with what it held.
+        self._held: list[tuple[Any, Any]] = []
         self._classes: set[type] = set()
         # To put these back would undo what another thread does meanwhile.
         self._shared = _in_other_threads()
@@ -89,7 +92,7 @@ class Surroundings(contextlib.ExitStack):
     def _add_object(self, item: Any, depth: int) -> None:
         if is_generator(item):
             self.callback(GeneratorState(item).restore)
-        elif _is_users_object(item):
+        elif is_users_object(item):
             self._add_table(vars(item), depth)
             self._add_methods(type(item), depth)
 
@@ -116,7 +119,7 @@ class Surroundings(contextlib.ExitStack):
         for owner in kind.__mro__:
             own = (each for each in vars(owner).values() if type(each) is types.FunctionType)
             self._add_all((f for f in own if is_users[f.__code__.co_filename]), depth)
-            if owner not in self._classes and _is_users_class(owner):
+            if owner not in self._classes and is_users_class(owner):
                 self._classes.add(owner)
                 for name, value in list(vars(owner).items()):
                     if type(value) in _CLASS_DATA and not name.startswith("__"):
@@ -130,6 +133,7 @@ class Surroundings(contextlib.ExitStack):
 
     def _add_table(self, table: dict[Any, Any], depth: int) -> None:
         saved = dict(table)
+        self._held.append((table, saved))
 
         def restore() -> None:
             for key in table.keys() - saved.keys():
@@ -144,16 +148,15 @@ class Surroundings(contextlib.ExitStack):
         self.callback(restore)
         self._add_all(saved.values(), depth - 1)
         for key, value in saved.items():
-            if _is_iterator(value):
+            if is_iterator(value):
                 table[key] = Tripwire(value)
 
     def _add_collection(self, items: Any, depth: int) -> None:
         saved = list(items)
+        self._held.append((items, saved))
 
         def restore() -> None:
-            if len(items) != len(saved) or any(
-                a is not b for a, b in zip(items, saved, strict=True)
-            ):
+            if _differ(items, saved):
                 items.clear()
                 (items.update if isinstance(items, set) else items.extend)(saved)
 
@@ -178,34 +181,35 @@ class Surroundings(contextlib.ExitStack):
     def _add_variable(
         self, value: Any, assign: Callable[[Any], None], depth: int, is_assigned: bool
     ) -> None:
-        if is_assigned or _is_iterator(value):
+        if is_assigned or is_iterator(value):
             self.callback(assign, value)
-        if _is_iterator(value):
+            self._held.append(({}, {None: value}))
+        if is_iterator(value):
             assign(Tripwire(value))
         self.add(value, depth - 1)
+
+    def replaced_tensors(self) -> Iterator[Tensor]:
+        """Those whose place has been, or may have been, written since."""
+        for now, saved in self._held:
+            if type(saved) is dict:
+                yield from elements.tensors_in([v for k, v in saved.items() if now.get(k) is not v])
+            elif _differ(now, saved):
+                yield from elements.tensors_in(saved)
 
     def is_shared(self, item: Any) -> bool:
         """Whether another thread may be using it, so that it is left alone."""
         return id(item) in self._shared
 
 
-def _is_iterator(item: Any) -> bool:
+def _differ(items: Any, saved: list[Any]) -> bool:
+    return len(items) != len(saved) or any(a is not b for a, b in zip(items, saved, strict=True))
+
+
+def is_iterator(item: Any) -> bool:
     """A file is one too, but a `forward` that has one writes to it."""
     kind = type(item)
     is_source = issubclass(kind, DataLoader) or (hasattr(kind, "__next__") and kind is not Tripwire)
     return is_source and not hasattr(kind, "write")
-
-
-def _is_users_class(kind: type) -> bool:
-    path = getattr(inspect.getmodule(kind), "__file__", None) or "<stdin>"
-    return is_users[path] and kind.__module__ != "builtins"
-
-
-def _is_users_object(item: Any) -> bool:
-    """An instance of one of the program's own classes, such as a trainer, or a namespace."""
-    kind = type(item)
-    is_own = _is_users_class(kind) or kind.__name__.endswith("Namespace")
-    return bool(is_own and kind.__dictoffset__) and type(vars(item)) is dict
 
 
 def _in_other_threads() -> set[int]:
@@ -215,7 +219,7 @@ def _in_other_threads() -> set[int]:
         for frame, _ in traceback.walk_stack(innermost):
             if is_users[frame.f_code.co_filename]:
                 own = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
-                tables = [vars(each) for each in own if _is_users_object(each)]
+                tables = [vars(each) for each in own if is_users_object(each)]
                 found += [*own, *(t.get(name) for t in tables for name in frame.f_code.co_names)]
     return set(map(id, found))
 

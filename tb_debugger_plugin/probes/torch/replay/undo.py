@@ -18,6 +18,8 @@ class Undo:
     def __init__(self) -> None:
         self._own = ByMemory[bool]()
         self._saved: set[tuple[int, View]] = set()
+        # The keys of the memories that were given back what they once held.
+        self._rewound: set[int] = set()
         self._stack = contextlib.ExitStack()
 
     def before(self, operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -36,6 +38,12 @@ class Undo:
     def overwrite(self, tensor: Tensor, content: Tensor) -> None:
         self._protect(tensor)
         _write(tensor, content)
+        self._rewound.add(internals.memory_key(tensor))
+
+    def was_written(self, tensor: Tensor) -> bool:
+        """By an op of the replay, and with no earlier content to begin from."""
+        key = internals.memory_key(tensor)
+        return key not in self._rewound and any(key == each for each, _ in self._saved)
 
     def restore(self) -> None:
         self._stack.close()

@@ -14,7 +14,7 @@ from tb_debugger_plugin.probes.torch.distributed.collective_tracker import Issue
 from tb_debugger_plugin.probes.torch.model.model_state import Scope
 from tb_debugger_plugin.probes.torch.ops.op_names import PassLog
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
-from tb_debugger_plugin.probes.torch.tape.module_state import ModuleState
+from tb_debugger_plugin.probes.torch.tape.modules.state import ModuleState
 from tb_debugger_plugin.probes.torch.tape.randomness import (
     GeneratorState,
     HostRandomState,

@@ -10,8 +10,8 @@ from torch import nn
 from tb_debugger_plugin.probes.torch import internals, reach
 from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.ops import op_names
-from tb_debugger_plugin.probes.torch.tape.model_writes import WeightPlace
-from tb_debugger_plugin.probes.torch.tape.module_state import Outline
+from tb_debugger_plugin.probes.torch.tape.modules.state import Outline
+from tb_debugger_plugin.probes.torch.tape.modules.writes import Writes
 from tb_debugger_plugin.probes.torch.tape.randomness import is_generator
 
 
@@ -22,10 +22,8 @@ class Habits:
     ops: Sequence[op_names.Entry] = ()
     # The places of the tensors that it writes, among those that it is given.
     written: Sequence[int] = ()
-    # The places of the modules in it whose large buffers it changes.
-    changing: set[int] = field(default_factory=set)
-    # The weights that it writes, each with whether it is copied before a call.
-    written_weights: dict[WeightPlace, bool] = field(default_factory=dict)
+    # What it writes in itself.
+    writes: Writes = field(default_factory=Writes)
     # While the saving of its state can be put off.
     outline: Outline | None = None
     # By its `training`, whether a call changed attributes or weights in a way that no hook hears.

@@ -10,7 +10,7 @@ from torch import nn
 
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.tape.habits import Habits
-from tb_debugger_plugin.probes.torch.tape.module_state import ModuleState, Outline
+from tb_debugger_plugin.probes.torch.tape.modules.state import ModuleState, Outline
 
 
 class ModuleSaver:
@@ -34,8 +34,7 @@ class ModuleSaver:
             self.pending.append((state, weakref.ref(root)))
             return state
         modules, habits.outline = internals.module_tree(root), None
-        outline = Outline.of(modules, habits.changing, habits.written_weights, self._changes)
-        if outline is None:
+        if (outline := Outline.of(modules, habits.writes, self._changes)) is None:
             return None
         state = ModuleState(outline)
         state.save(modules)

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import weakref
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,11 +11,15 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.tape.model_writes import SMALL_BUFFER, WeightPlace
+from tb_debugger_plugin.probes.torch.tape.modules.contents import Contents, ContentsById
+from tb_debugger_plugin.probes.torch.tape.modules.writes import (
+    MAX_SAVED_BYTES,
+    OWN_TO_PYTORCH,
+    SMALL_BUFFER,
+    Writes,
+    is_plain,
+)
 
-# Anything else might lead back to the module, and keep a model alive that the program has dropped.
-_SAVED = (type(None), bool, int, float, str, Tensor)
-_OWN_TO_PYTORCH = vars(nn.Module()).keys() - {"training"}
 # `functional_call` lends a module other weights, and a lazy module has none yet.
 _NO_WEIGHTS = Tensor, nn.UninitializedParameter
 _TABLE = operator.attrgetter("__dict__")
@@ -38,17 +42,13 @@ class Outline(NamedTuple):
     with_buffers: list[tuple[weakref.ref[nn.Module], bool]]
     # Each weight that its calls write, by module and name, and whether that is copied.
     written: list[tuple[weakref.ref[nn.Module], str, bool]]
+    # Each attribute whose contents they change, and whether they write its tensors in place.
+    carried: list[tuple[weakref.ref[nn.Module], str, bool]]
     # Those of its other weights' versions, from when saving is first put off.
     counters: list[Tensor] | None = None
 
     @classmethod
-    def of(
-        cls,
-        modules: list[Any],
-        changing: Container[int],
-        written: Mapping[WeightPlace, bool],
-        made_at: int,
-    ) -> "Outline | None":
+    def of(cls, modules: list[Any], writes: Writes, made_at: int) -> "Outline | None":
         """None if they could not be called again."""
         # TorchScript keeps a module's tensors out of Python's reach.
         if any(issubclass(kind, ScriptModule) for kind in set(map(type, modules))):
@@ -59,13 +59,18 @@ class Outline(NamedTuple):
             return None
         devices = (parameters[0].device, parameters[-1].device) if parameters else ()
         places = itertools.compress(itertools.count(), map(_BUFFERS, tables))
-        with_buffers = [(weakref.ref(modules[i]), i in changing) for i in places]
+        with_buffers = [(weakref.ref(modules[i]), i in writes.buffers) for i in places]
         weights = [
             (weakref.ref(modules[i]), name, is_copied)
-            for (i, name), is_copied in written.items()
+            for (i, name), is_copied in writes.weights.items()
             if i < len(modules) and _PARAMETERS(tables[i]).get(name) is not None
         ]
-        return cls(made_at, devices, with_buffers, weights)
+        attributes = [
+            (weakref.ref(modules[i]), name, is_written)
+            for (i, name), is_written in writes.attributes.items()
+            if i < len(modules)
+        ]
+        return cls(made_at, devices, with_buffers, weights, attributes)
 
     def without_written(self, weights: list[Tensor], get: _GetWeight) -> list[Tensor]:
         if not self.written:
@@ -83,11 +88,11 @@ class Outline(NamedTuple):
 
 
 class ModuleState:
-    """A model's small buffers and the weights that it writes, and after `save` its attributes."""
+    """A model's small buffers and what it is known to write, and after `save` its attributes."""
 
     __slots__ = (
         *("_tensors", "_copies", "_forwards", "_layouts", "_values", "_versions", "_weights"),
-        *("has_ended", "is_saved", "outline"),
+        *("_contents", "has_ended", "is_saved", "outline"),
     )
 
     def __init__(self, outline: Outline) -> None:
@@ -103,7 +108,9 @@ class ModuleState:
         for reference, name, is_copied in outline.written:
             if is_copied and (weight := _own_weight(reference(), name)) is not None:
                 self._tensors.append((reference, name, weight))
-        self._copies = self._copy_tensors() if self._tensors else ()
+        self._contents: list[tuple[weakref.ref[nn.Module], str, Contents]] = []
+        written = self._save_contents() if outline.carried else ()
+        self._copies = self._copy_tensors(written) if self._tensors or written else ()
 
     def save(self, modules: list[Any]) -> None:
         tables, layouts, values = list(map(_TABLE, modules)), [], []
@@ -123,7 +130,7 @@ class ModuleState:
         self._layouts, self._values, self.is_saved = layouts, values, True
 
     def is_current(self, root: nn.Module) -> bool:
-        now = ModuleState(self.outline._replace(with_buffers=[]))
+        now = ModuleState(self.outline._replace(with_buffers=[], carried=[]))
         now.save(internals.module_tree(root))
         ids = [list(map(id, itertools.chain(*each._values))) for each in (self, now)]
         return ids[0] == ids[1] and self._weights == now._weights
@@ -163,9 +170,17 @@ class ModuleState:
         """Those among the attributes, such as a hidden state."""
         for values in self._values:
             yield from _tensors_in(values)
+        for _, _, contents in self._contents:
+            yield from contents.tensors
 
-    def restore(self, root: nn.Module, replace: Callable[[Tensor], Tensor]) -> None:
-        """Give the module these attributes and tensors, or what stands for each tensor."""
+    def holders(self) -> list[Any]:
+        """The containers that `restore` writes to. The model may have dropped them since."""
+        return [each for _, _, contents in self._contents for each in contents.holders()]
+
+    def restore(
+        self, root: nn.Module, replace: Callable[[Any], Any], may_write: Callable[[Any], bool]
+    ) -> None:
+        """Give the module these attributes and tensors, or what `replace` gives for each."""
         modules = internals.module_tree(root)
         for module, (names, _), values in zip(modules, self._layouts, self._values, strict=True):
             vars(module).update(zip(names, _replaced(values, replace), strict=True))
@@ -175,29 +190,43 @@ class ModuleState:
             if (module := reference()) is not None:
                 weights, buffers = internals.own_tensors(module)
                 (weights if name in weights else buffers)[name] = replace(tensor)
+        for reference, name, contents in self._contents:
+            contents.restore(lambda item: _replaced(item, replace), may_write)
+            if (module := reference()) is not None:
+                vars(module)[name] = _replaced(contents.value, replace)
 
     def copies(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each buffer and written weight, with a copy of what it held."""
+        """Each tensor that the call may write, with a copy of what it held."""
         for group, flat in self._copies:
             parts = flat.split([each.numel() for each in group])  # type: ignore[no-untyped-call]
             for tensor, part in zip(group, parts, strict=True):
                 yield tensor, part.view(tensor.shape)
 
-    def _copy_tensors(self) -> list[tuple[list[Tensor], Tensor]]:
+    def _save_contents(self) -> list[Tensor]:
+        """Gives the tensors among them that the call will write."""
+        written, room, saved = [], MAX_SAVED_BYTES, ContentsById()
+        for reference, name, is_written in self.outline.carried:
+            if name in (table := getattr(reference(), "__dict__", {})):
+                contents = saved.of(table[name])
+                with internals.plainly():
+                    size = sum(each.numel() * each.element_size() for each in contents.tensors)
+                if size <= room:
+                    room -= size
+                    self._contents.append((reference, name, contents))
+                    written += contents.tensors if is_written else []
+        return written
+
+    def _copy_tensors(self, more: Sequence[Tensor]) -> list[tuple[list[Tensor], Tensor]]:
         with internals.plainly(), internals.only_reading():
-            dense = [each for _, _, each in self._tensors if elements.readable(each) is each]
+            tensors = [*(each for _, _, each in self._tensors), *more]
+            dense = [each for each in tensors if elements.readable(each) is each]
             groups = internals.by_device_and_dtype(dense)
             return [(each, internals.flattened(each)) for each in groups]
 
 
 def _learn(module: nn.Module) -> _Layout:
     table = vars(module)
-    names = [
-        name
-        for name, value in table.items()
-        if name not in _OWN_TO_PYTORCH
-        and all(type(each) in _SAVED for each in (value if type(value) is tuple else [value]))
-    ]
+    names = [x for x, value in table.items() if x not in OWN_TO_PYTORCH and is_plain(value)]
     # With fewer than two names, `itemgetter` gives no tuple.
     names += ["_is_full_backward_hook"] * (2 - len(names))
     if len(_layouts) >= _MAX_LAYOUTS:
@@ -229,7 +258,7 @@ def _tensors_in(values: tuple[Any, ...]) -> Iterator[Tensor]:
             yield each
 
 
-def _replaced(item: Any, replace: Callable[[Tensor], Tensor]) -> Any:
+def _replaced(item: Any, replace: Callable[[Any], Any]) -> Any:
     if type(item) is tuple:
         return tuple(_replaced(each, replace) for each in item)
-    return replace(item) if type(item) is Tensor else item
+    return replace(item)
