@@ -13,7 +13,7 @@ _FORWARD = {
     "before_cross_entropy traced_module compiled_with_changes compiled_later "
     "randomness_only_in_training clamps_a_weight renormed_embedding momentum_in_place "
     "momentum_by_data replaces_a_weight in_a_list in_a_new_dict in_an_object in_a_queue "
-    "in_place_state",
+    "in_place_state before_a_draw",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",

@@ -83,6 +83,14 @@ def forward_with_randomness():
     return trainer(network(nn.Dropout()), loss_of)
 
 
+def before_a_draw():
+    def loss_of(y, weight):
+        mean = y / weight  # before_a_draw
+        return (y * torch.normal(mean.detach(), torch.ones_like(y))).mean()
+
+    return trainer(network(), loss_of)
+
+
 def backward():
     return trainer(network(), lambda y, w: (y.square() * w).sqrt().mean())  # backward
 

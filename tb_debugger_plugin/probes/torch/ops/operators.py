@@ -96,6 +96,7 @@ class Operator:
         self.listwise = base.startswith(("_foreach_", "_fused_ada", "_fused_sgd", "_amp_foreach_"))
         self.pointwise = (
             base in _COPIES
+            or (base == "normal" and "size" not in self.names)
             or (self.listwise and self.function not in ("norm", "max"))
             or torch.Tag.pointwise in getattr(real, "tags", ())
         )
@@ -119,6 +120,8 @@ class Operator:
             or (undeclared and argument.name.startswith("running_"))
         )
         ignores_first = base in _IGNORES_FIRST or base.endswith("_like") or base.startswith("new_")
+        # `normal(mean, std)` and `bernoulli(self)` draw from what they are given.
+        ignores_first &= self.names[:1] == ("self",) and (base != "bernoulli" or "p" in self.names)
         self.unread = {argument.name for argument in arguments if argument.is_out}
         self.unread.update(self.names[:1] if ignores_first else ())
         is_routine = self.listwise and self.function == "div"
