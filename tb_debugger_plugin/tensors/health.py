@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tb_debugger_plugin.tensors.blocks import BLOCK, blocks, first_where
 from tb_debugger_plugin.tensors.decode import Array, to_native
 
-# Blocks keep the float64 scratch copy in the cache, however large the tensor is.
-_BLOCK = 1 << 16
 # Up to here, plain Python is quicker than a dozen calls into NumPy.
 _TINY = 24
 
@@ -47,13 +46,12 @@ def health_of(array: Array) -> Health | None:
     """None for strings. A complex number counts by its magnitude."""
     if array.dtype == object:
         return None
-    flat = array.reshape(-1)
-    if flat.size <= _TINY:
-        return _of_list(real_numbers(flat).tolist())
+    if array.size <= _TINY:
+        return _of_list(real_numbers(array.reshape(-1)).tolist())
     with np.errstate(all="ignore"):
-        if flat.size <= _BLOCK:
-            return _of_block(flat)
-        return combine(_of_block(flat[i : i + _BLOCK]) for i in range(0, flat.size, _BLOCK))
+        if array.size <= BLOCK:
+            return _of_block(array.reshape(-1))
+        return combine(map(_of_block, blocks(array)))
 
 
 def combine(parts: Iterable[Health]) -> Health:
@@ -71,13 +69,9 @@ def real_numbers(array: Array) -> Array:
 
 
 def first_non_finite(array: Array) -> tuple[int, ...] | None:
-    if array.dtype == object or array.size == 0:
+    if array.dtype == object:
         return None
-    finite = np.isfinite(to_native(array))
-    position = int(finite.argmin())
-    if finite.flat[position]:
-        return None
-    return tuple(int(i) for i in np.unravel_index(position, array.shape))
+    return first_where(array, lambda block: ~np.isfinite(to_native(block)))
 
 
 def _of_list(numbers: list[float]) -> Health:

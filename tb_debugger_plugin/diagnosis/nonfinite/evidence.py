@@ -40,17 +40,14 @@ class Reading(NamedTuple):
     """The numbers that an op read from one operand to make the element. None if they are lost."""
 
     operand: Operand
-    numbers: Array | None
-    # As they were. Of complex ones, `numbers` has only the magnitudes.
     elements: Array | None
 
 
 def readings(element: Element) -> list[Reading]:
     return [
-        Reading(operand, None if part is None else real_numbers(part), part)
+        Reading(operand, None if array is None else part_of(array, region))
         for operand, region in read_by(element)
         for array in [operand.snapshot.array]
-        for part in [None if array is None else part_of(array, region)]
     ]
 
 
@@ -138,7 +135,7 @@ def _expression(element: Element) -> str:
         read = [each for each in read if is_float(each.operand.snapshot.dtype)]
     if len(read) > _LISTED_OPERANDS:
         # Weights, statistics and settings would bury the data, which comes first.
-        known = [each for each in read if each.numbers is not None]
+        known = [each for each in read if each.elements is not None]
         return f"{function}({_describe(known[0])}, …)" if known else f"{function}(…)"
     terms = [_describe(each) for each in read]
     if function in _INFIX and len(terms) == 2:
@@ -159,19 +156,21 @@ def _describe_complex(elements: Array) -> str:
 
 
 def _describe(reading: Reading) -> str:
-    numbers = reading.numbers
+    numbers = reading.elements
     if numbers is None:
         return "x"
-    if reading.elements is not None and reading.elements.dtype.kind == "c" and numbers.size:
-        return _describe_complex(reading.elements)
+    if numbers.dtype.kind == "c" and numbers.size:
+        return _describe_complex(numbers)
     if numbers.size == 1:
         alone = "" if numbers.ndim == 0 or reading.operand.snapshot.shape != (1,) else "only "
-        return alone + spell(numbers.item())
+        return alone + spell(real_numbers(numbers).item())
     health = health_of(numbers)
     if health is None or not health.count:
         return "no values"
-    with np.errstate(all="ignore"):
-        low, high = spell(numbers.min().item()), spell(numbers.max().item())
-    if low == high and health.nan in (0, health.count):
-        return f"{health.count} × {low}"
-    return f"{health.count} values" + ("" if health.nan else f" from {low} to {high}")
+    if health.nan:
+        return f"{health.count} × NaN" if health.nan == health.count else f"{health.count} values"
+    low = spell(-math.inf if health.neg_inf else health.min)
+    high = spell(math.inf if health.pos_inf else health.max)
+    return (
+        f"{health.count} × {low}" if low == high else f"{health.count} values from {low} to {high}"
+    )

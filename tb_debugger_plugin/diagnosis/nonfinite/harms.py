@@ -7,7 +7,7 @@ value's trail. Each gives None if that is no harm. `explain.py` has the sentence
 import dataclasses
 import itertools
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ from tb_debugger_plugin.messages.context import Context
 from tb_debugger_plugin.messages.graph import Phase
 from tb_debugger_plugin.messages.whereabouts import Counts
 from tb_debugger_plugin.phrases import describe_error
+from tb_debugger_plugin.tensors.blocks import blocks
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.index_maps import Product
 
@@ -288,7 +289,12 @@ def is_of_a_loss(trail: Trail, trained: Container[Line]) -> bool:
 
 
 def _are_counts_or_rates(array: Array) -> bool:
-    return bool((array >= 0).all() and ((array <= 1).all() or (array % 1 == 0).all()))
+    def are_all(test: Callable[[Array], Array]) -> bool:
+        return all(test(each).all() for each in blocks(array))
+
+    return are_all(lambda x: x >= 0) and (
+        are_all(lambda x: x <= 1) or are_all(lambda x: x % 1 == 0)
+    )
 
 
 def _has_literal_nan(trail: Trail) -> bool:

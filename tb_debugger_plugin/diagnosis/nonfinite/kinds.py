@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tb_debugger_plugin.tensors.blocks import blocks, first_where
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.health import Health, real_numbers
 from tb_debugger_plugin.tensors.index_maps import Position
@@ -27,12 +28,11 @@ def kinds_in(health: Health) -> int:
 def kinds_of(array: Array) -> int:
     if array.dtype.kind in "biuOSU":
         return 0
-    numbers = real_numbers(array)
-    bad = numbers[~np.isfinite(numbers)]
-    if not bad.size:
-        return 0
-    found = np.isnan(bad).any(), (bad > 0).any(), (bad < 0).any()
-    return sum(kind for kind, is_there in zip(BY_PRIORITY, found, strict=True) if is_there)
+    found = 0
+    for numbers in map(real_numbers, blocks(array)):
+        if not np.isfinite(numbers).all():
+            found |= sum(kind for kind in BY_PRIORITY if _are(numbers, kind).any())
+    return found
 
 
 def word(kinds: int) -> str:
@@ -45,11 +45,12 @@ def worst(kinds: int) -> int:
 
 
 def first_of_kind(array: Array, kind: int) -> Position | None:
-    numbers = real_numbers(array)
-    found = np.isnan(numbers) if kind == NAN else numbers == NUMBERS[kind]
-    if not found.any():
-        return None
-    return tuple(int(i) for i in np.unravel_index(found.argmax(), array.shape))
+    return first_where(array, lambda block: _are(real_numbers(block), kind))
+
+
+def _are(numbers: Array, kind: int) -> Array:
+    found: Array = np.isnan(numbers) if kind == NAN else numbers == NUMBERS[kind]
+    return found
 
 
 def spell(number: float) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import BY_PRIORITY, first_of_kind
 from tb_debugger_plugin.tensors import index_maps
+from tb_debugger_plugin.tensors.blocks import blocks, first_where
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.health import real_numbers
 from tb_debugger_plugin.tensors.index_maps import IndexMap, Position, Region, Shape, part_of, placed
@@ -105,7 +106,12 @@ def _completed(mark: Mark, operand: Given, began_here: bool) -> Mark:
         return Mark(region, tuple(i or 0 for i in region))
     if not (began_here and count) or array is None or array.dtype.kind in "biuOSU":
         return mark
-    sizes = np.abs(real_numbers(part_of(array, region)))
-    return Mark(
-        region, placed(tuple(map(int, np.unravel_index(sizes.argmax(), sizes.shape))), region)
-    )
+    part = part_of(array, region)
+    peak = max(_sizes(each).max() for each in blocks(part))
+    largest = first_where(part, lambda block: _sizes(block) == peak)
+    return mark if largest is None else Mark(region, placed(largest, region))
+
+
+def _sizes(block: Array) -> Array:
+    sizes: Array = np.abs(real_numbers(block))
+    return sizes

@@ -10,6 +10,7 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import Occurrence, Origin
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail
 from tb_debugger_plugin.diagnosis.roles import STATE_ROLES, Role
 from tb_debugger_plugin.messages.graph import Op, Phase, Stack
+from tb_debugger_plugin.tensors.blocks import blocks
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.health import real_numbers
 from tb_debugger_plugin.tensors.index_maps import Moved, Product
@@ -148,5 +149,7 @@ def _only_copies(occurrence: Occurrence) -> bool:
 
 
 def _pattern(array: Array) -> object:
-    bad = np.packbits(~np.isfinite(real_numbers(array)), axis=None)
-    return array.shape, hashlib.sha256(bad.tobytes()).digest()
+    digest = hashlib.sha256()
+    for block in blocks(array):
+        digest.update(np.isfinite(real_numbers(block)).tobytes())
+    return array.shape, digest.digest()

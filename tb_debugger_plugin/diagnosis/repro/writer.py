@@ -14,6 +14,7 @@ from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail
 from tb_debugger_plugin.diagnosis.repro.excerpts import Edge, Excerpt, Node, is_near
 from tb_debugger_plugin.messages.context import Context
 from tb_debugger_plugin.messages.graph import Frame
+from tb_debugger_plugin.tensors.blocks import blocks
 from tb_debugger_plugin.tensors.decode import Array, is_float
 
 _MAX_INLINE = 8
@@ -187,6 +188,8 @@ class _Writer:
 
     def _load(self, name: str, array: Array) -> str:
         """The file holds finite numbers only. A mask puts the others back."""
+        if array.nbytes > scripts.MAX_INPUT_BYTES:
+            raise _CannotWrite
         dialect, dtype, masks = self._dialect, self._dialect.dtype_of(array), {}
         # NumPy's own format has no bfloat16.
         array = array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
@@ -215,9 +218,11 @@ def _array(edge: Edge) -> Array:
 
 def _only_number(array: Array) -> str:
     """Empty unless all its elements are alike."""
-    if not array.size or array.tobytes() != array.flat[0].tobytes() * array.size:
+    if not array.size:
         return ""
     first = array.flat[0]
+    if any(each.tobytes() != first.tobytes() * each.size for each in blocks(array)):
+        return ""
     # The shortest digits that give this number back in its own precision.
     is_real = array.dtype.kind == "f" and array.dtype.type.__module__ == "numpy"
     return scripts.number(float(str(first)) if is_real else first.item())

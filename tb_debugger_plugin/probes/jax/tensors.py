@@ -28,6 +28,7 @@ from tb_debugger_plugin.probes.replay.framework import (
     grid_of,
     is_out_of_memory,
 )
+from tb_debugger_plugin.tensors.blocks import blocks
 from tb_debugger_plugin.tensors.decode import Array, is_float, numpy_dtype
 from tb_debugger_plugin.tensors.health import Health, combine, real_numbers
 
@@ -301,11 +302,14 @@ def _is_ready(tensor: Any) -> bool:
 
 
 def _square(piece: Any) -> float:
-    numbers = real_numbers(np.asarray(piece)).ravel()
-    if numbers.dtype.itemsize < 4 or numbers.dtype.kind != "f":
-        numbers = numbers.astype(np.float32)
+    array = np.asarray(piece)
     with np.errstate(all="ignore"):
-        return float(np.dot(numbers, numbers))
+        if array.dtype in (np.float32, np.float64):
+            return float(np.dot(flat := array.ravel(), flat))
+        # Any other type must be converted, and a whole copy might not fit.
+        wide = np.float64 if array.dtype.kind == "c" else np.float32
+        parts = (real_numbers(each).astype(wide, copy=False) for each in blocks(array))
+        return sum(float(np.dot(each, each)) for each in parts)
 
 
 def _sum_of_squares(tensor: Any) -> float:

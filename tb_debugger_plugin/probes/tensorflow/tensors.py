@@ -28,6 +28,7 @@ from tb_debugger_plugin.probes.replay.framework import (
 )
 from tb_debugger_plugin.probes.tensorflow import internals
 from tb_debugger_plugin.probes.tensorflow.internals import EagerTensor, run_op
+from tb_debugger_plugin.tensors.blocks import blocks
 from tb_debugger_plugin.tensors.decode import Array
 
 RESOURCE, VARIANT = tf.resource.as_datatype_enum, tf.variant.as_datatype_enum
@@ -263,10 +264,13 @@ def _square(tensor: Any) -> float:
     try:
         return _square_on_device(tensor)
     except tf.errors.ResourceExhaustedError:
-        numbers = np.abs(internals.view(tensor)).ravel()
-        parts = (numbers[i : i + _SMALL].astype(np.float64) for i in range(0, numbers.size, _SMALL))
-        with np.errstate(all="ignore"):
-            return float(sum(np.dot(each, each) for each in parts))
+        return _square_in_blocks(tensor)
+
+
+def _square_in_blocks(tensor: Any) -> float:
+    parts = (np.abs(each).astype(np.float64) for each in blocks(np.asarray(internals.view(tensor))))
+    with np.errstate(all="ignore"):
+        return float(sum(np.dot(each, each) for each in parts))
 
 
 def _square_on_device(tensor: Any) -> float:
@@ -278,5 +282,8 @@ def _square_on_device(tensor: Any) -> float:
         total = 2 * float(internals.view(run_op("L2Loss", [tensor], ("T", dtype), 1)[0]))
         if total != math.inf or dtype == _FLOAT64:
             return total
+        if _memory_of(tensor) == HOST:
+            # A full host raises no error for the wider copy. It kills the program.
+            return _square_in_blocks(tensor)
     wider = _FLOAT64 if dtype == _FLOAT32 else _FLOAT32
     return _square(run_op("Cast", [tensor], ("SrcT", dtype, "DstT", wider), 1)[0])

@@ -55,12 +55,12 @@ class Given(NamedTuple):
 
 def operands_of(element: Element) -> list[Given]:
     found = []
-    for operand, numbers, _ in readings(element):
+    for operand, numbers in readings(element):
         dtype, shape, whole = operand.snapshot.dtype, operand.snapshot.shape, operand.snapshot.array
         if numbers is None or whole is None:
             found.append(Given(dtype, shape))
         else:
-            found.append(Given(dtype, shape, _ordinary(numbers), _ordinary(real_numbers(whole))))
+            found.append(Given(dtype, shape, _ordinary(numbers), _ordinary(whole)))
     return found
 
 
@@ -166,9 +166,10 @@ class Case:
         return tuple(each.occurrence.function for each in self.later[: len(functions)]) == functions
 
 
-def _ordinary(numbers: Array) -> Array:
+def _ordinary(array: Array) -> Array:
     """As a type that all of NumPy takes. Empty for text."""
-    if numbers.dtype.kind in "OSU":
+    if array.dtype.kind in "OSU":
         return _NOTHING
+    numbers = real_numbers(array)
     is_narrow = numbers.dtype.kind not in "iu" and numbers.dtype.itemsize < 4
     return numbers.astype(np.float32) if is_narrow else numbers
