@@ -16,11 +16,12 @@ from tb_debugger_plugin.messages.measures import Layers, Measures
 from tb_debugger_plugin.messages.stream import Message
 from tb_debugger_plugin.recording import heartbeat
 from tb_debugger_plugin.recording.folder import Folder, NoRoomError
-from tb_debugger_plugin.recording.framing import Kind, Lost, frame, pack_dropped
+from tb_debugger_plugin.recording.framing import Kind, Lost, frame, frame_rope, pack_dropped
 from tb_debugger_plugin.recording.history import pack_rows
 from tb_debugger_plugin.recording.layout import Stream
 from tb_debugger_plugin.sizes import MIN_DISK
-from tb_debugger_plugin.wire.codec import encode
+from tb_debugger_plugin.tensors.rope import Rope
+from tb_debugger_plugin.wire.codec import encode, encode_as_rope
 
 _MAX_FILE_BYTES = 4 << 20
 # Protobuf cannot encode 2 GB.
@@ -170,7 +171,7 @@ class Archive:
 
     def _write_value(self, value: Value) -> None:
         whole = value.size <= min(self._cap // 8, _MAX_ARRAY_BYTES)
-        record = frame(Kind.MESSAGE, encode(value if whole else value.evicted()))
+        record = frame_rope(Kind.MESSAGE, encode_as_rope(value if whole else value.evicted()))
         self._folder.append(Stream.VALUES, record, int(whole), self._is_full(Stream.VALUES))
         self._folder.dropped[Lost.VALUES] += not whole
 
@@ -187,7 +188,7 @@ class Archive:
         # Arrays leave a quarter of the share to the words of later findings.
         for allowed in (min(room - self._cap // 8, _MAX_ARRAY_BYTES), 0):
             slim, evicted = _slimmed(finding, allowed)
-            record = frame(Kind.MESSAGE, encode(slim))
+            record = frame_rope(Kind.MESSAGE, encode_as_rope(slim))
             if len(record) > room:
                 continue
             try:
@@ -200,7 +201,7 @@ class Archive:
                 return
         raise NoRoomError
 
-    def _insist(self, record: bytes) -> None:
+    def _insist(self, record: bytes | Rope) -> None:
         """On a full disk, our own steps and values make way."""
         while True:
             try:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tb_debugger_plugin.recording.framing import DELETED, Lost
 from tb_debugger_plugin.recording.layout import Segment, Stream
+from tb_debugger_plugin.tensors.rope import Rope
 
 _EXPENDABLE = {Stream.VALUES: Lost.VALUES, Stream.STEPS: Lost.STEPS}
 _DELETED = dict(zip((Stream.STEPS, Stream.VALUES, Stream.FINDINGS), DELETED, strict=True))
@@ -59,7 +60,9 @@ class Folder:
     def newest_size(self, stream: Stream) -> int | None:
         return self._files[stream][-1].size if self._files[stream] else None
 
-    def append(self, stream: Stream, records: bytes, items: int = 0, fresh: bool = False) -> None:
+    def append(
+        self, stream: Stream, records: bytes | Rope, items: int = 0, fresh: bool = False
+    ) -> None:
         """With `fresh`, in a new file. Raises OSError or NoRoomError."""
         files = self._files[stream]
         while self._sizes.total() + len(self._head) + len(records) > self._cap:
@@ -70,13 +73,14 @@ class Folder:
             files.append(_File(self.path / Segment(stream, self._begun[stream]).name))
             self._begun[stream] += 1
         file = files[-1]
-        pending = memoryview(records if file.size else self._head + records)
         with file.path.open("ab", buffering=0) as output:
-            while pending:
-                written = output.write(pending)
-                file.size += written
-                self._sizes[stream] += written
-                pending = pending[written:]
+            for piece in Rope(b"" if file.size else self._head, records).cut():
+                left = len(piece)
+                while left:
+                    written = output.write(piece[-left:])
+                    file.size += written
+                    self._sizes[stream] += written
+                    left -= written
             if stream is Stream.FINDINGS and items:
                 os.fsync(output.fileno())
         file.items += items

@@ -3,8 +3,10 @@
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, IntEnum
+
+from tb_debugger_plugin.tensors.rope import Rope
 
 FORMAT = 1
 
@@ -60,8 +62,18 @@ def unpack_dropped(payload: bytes) -> Counter[Lost]:
 
 
 def frame(kind: int, payload: bytes, version: int = FORMAT) -> bytes:
-    checksum = zlib.crc32(payload, zlib.crc32(_CHECKED.pack(len(payload), version, kind)))
-    return _HEAD.pack(MARKER, checksum, len(payload), version, kind) + payload
+    return _head(kind, [payload], len(payload), version) + payload
+
+
+def frame_rope(kind: int, payload: Rope) -> Rope:
+    return Rope(_head(kind, payload.cut(), len(payload), FORMAT), payload)
+
+
+def _head(kind: int, pieces: Iterable[bytes], size: int, version: int) -> bytes:
+    checksum = zlib.crc32(_CHECKED.pack(size, version, kind))
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return _HEAD.pack(MARKER, checksum, size, version, kind)
 
 
 class Scan:

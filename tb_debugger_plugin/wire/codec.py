@@ -1,5 +1,6 @@
 """Messages as bytes: the one encoding for the link and for recordings."""
 
+import dataclasses
 import hashlib
 import threading
 import weakref
@@ -15,9 +16,10 @@ from tb_debugger_plugin.messages.graph import Graph, SourceFile, StepKey
 from tb_debugger_plugin.messages.log import MAX_TEXT_LENGTH, Event, Level
 from tb_debugger_plugin.messages.measures import Checksums, Layers
 from tb_debugger_plugin.messages.stream import Message
+from tb_debugger_plugin.tensors.rope import Rope
 from tb_debugger_plugin.wire import measures
 from tb_debugger_plugin.wire import messages_pb2 as pb
-from tb_debugger_plugin.wire.counting import MAX_GRAPH_OPS, has_more_than
+from tb_debugger_plugin.wire.fields import MAX_GRAPH_OPS, field, has_more_than
 from tb_debugger_plugin.wire.findings.context import pack_samples, unpack_samples
 from tb_debugger_plugin.wire.findings.links import pack_link, unpack_link
 from tb_debugger_plugin.wire.findings.whereabouts import (
@@ -29,7 +31,7 @@ from tb_debugger_plugin.wire.findings.whereabouts import (
 from tb_debugger_plugin.wire.fingerprints import pack_fingerprints, unpack_fingerprints
 from tb_debugger_plugin.wire.ops import pack_ops, unpack_ops
 from tb_debugger_plugin.wire.text import pack_text, unpack_text
-from tb_debugger_plugin.wire.values import pack_value, unpack_value
+from tb_debugger_plugin.wire.values import pack_value, unpack_value, value_as_rope
 
 _TRENDS = {pb.Finding.Trend.Value(trend.name): trend for trend in Trend}
 _LEVELS = {pb.Event.Level.Value(level.name): level for level in Level}
@@ -47,6 +49,15 @@ _sharing = threading.Lock()
 def encode(message: Message) -> bytes:
     kind, pack = _PACKERS[type(message)]
     return pb.Message(**{kind: pack(message)}).SerializeToString()
+
+
+def encode_as_rope(message: events.Value | Finding) -> Rope:
+    """As `encode`, but with no copy of the message's arrays."""
+    if isinstance(message, events.Value):
+        return field(pb.Message.VALUE_FIELD_NUMBER, value_as_rope(message))
+    rest = _pack_finding(dataclasses.replace(message, values=())).SerializeToString()
+    values = (field(pb.Finding.VALUES_FIELD_NUMBER, value_as_rope(x)) for x in message.values)
+    return field(pb.Message.FINDING_FIELD_NUMBER, rest, *values)
 
 
 def decode(data: bytes) -> Message | None:

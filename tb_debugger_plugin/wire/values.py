@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tb_debugger_plugin.messages.events import Content, Value
 from tb_debugger_plugin.messages.graph import TensorId
+from tb_debugger_plugin.tensors.blocks import BLOCK
 from tb_debugger_plugin.tensors.decode import (
     STRING,
     Array,
@@ -16,12 +17,14 @@ from tb_debugger_plugin.tensors.decode import (
     numpy_dtype,
 )
 from tb_debugger_plugin.tensors.health import Health
+from tb_debugger_plugin.tensors.rope import Rope
 from tb_debugger_plugin.wire import messages_pb2 as pb
+from tb_debugger_plugin.wire.fields import field
 from tb_debugger_plugin.wire.index_maps import pack_reads, unpack_reads
 from tb_debugger_plugin.wire.text import pack_text, unpack_text
 
 _CONTENTS = {pb.Value.Content.Value(content.name): content for content in Content}
-_HEALTH_FIELDS = [field.name for field in dataclasses.fields(Health)]
+_HEALTH_FIELDS = [each.name for each in dataclasses.fields(Health)]
 _health_numbers = operator.attrgetter(*_HEALTH_FIELDS)
 
 
@@ -83,6 +86,17 @@ def pack_value(value: Value, make: Callable[..., pb.Value] = pb.Value) -> pb.Val
     if value.array is not None:
         pack_array(value.array, packed.array)
     return packed
+
+
+def value_as_rope(value: Value) -> Rope:
+    """The serialized `pack_value`. Protobuf would copy a large array several times."""
+    array = value.array
+    if array is None or array.dtype == object or array.size <= BLOCK:
+        return Rope(pack_value(value).SerializeToString())
+    rest = pack_value(dataclasses.replace(value, array=None)).SerializeToString()
+    head = pb.Array(dtype=array.dtype.name, shape=array.shape).SerializeToString()
+    numbers = field(pb.Array.NUMBERS_FIELD_NUMBER, array)
+    return Rope(rest, field(pb.Value.ARRAY_FIELD_NUMBER, head, numbers))
 
 
 def unpack_value(packed: pb.Value, apart: memoryview | None = None) -> Value:

@@ -27,7 +27,7 @@ from tb_debugger_plugin.tensors.slices import MAX_SLICE_LENGTH
 from tb_debugger_plugin.web.http import MAX_WAITING_REQUESTS
 from tb_debugger_plugin.wire import messages_pb2, probe_pb2
 from tb_debugger_plugin.wire.codec import encode
-from tb_debugger_plugin.wire.counting import MAX_GRAPH_OPS
+from tb_debugger_plugin.wire.fields import MAX_GRAPH_OPS
 from tb_debugger_plugin.wire.link import MAX_MESSAGE_BYTES, METHOD, SERVICE
 from tests.faults.support import Board, end, train, wait_for_steps
 from tests.support import stock_events as stock

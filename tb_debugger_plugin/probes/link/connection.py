@@ -11,13 +11,12 @@ from tb_debugger_plugin.control.settings import Settings
 from tb_debugger_plugin.messages.profiles import Order
 from tb_debugger_plugin.messages.stream import Message
 from tb_debugger_plugin.probes.link.answers import answer
-from tb_debugger_plugin.probes.link.batches import Part, batches
+from tb_debugger_plugin.probes.link.batches import Part, batches, report_of
 from tb_debugger_plugin.probes.link.call import Call, RefusalError
 from tb_debugger_plugin.probes.link.outbox import Outbox
 from tb_debugger_plugin.probes.support.paused import PausedProgram
 from tb_debugger_plugin.wire import link
 from tb_debugger_plugin.wire import probe_pb2 as pb
-from tb_debugger_plugin.wire.codec import encode
 from tb_debugger_plugin.wire.profiles import pack_news, unpack_order
 
 # A thread that is still dialling after this is left to end by itself. It holds no tensor.
@@ -171,7 +170,7 @@ class Connection:
         messages.reverse()
         while messages:
             try:
-                yield pb.Report(message=encode(messages.pop()))
+                yield report_of(messages.pop())
             except Exception:
                 self._outbox.dropped += 1
         yield from urgent

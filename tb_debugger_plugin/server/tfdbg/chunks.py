@@ -11,7 +11,7 @@ from tb_debugger_plugin.server.allowance import Allowance
 from tb_debugger_plugin.tensors.decode import checked_shape, numpy_dtype
 from tb_debugger_plugin.tfdbg.events import dtype_name
 from tb_debugger_plugin.tfdbg.partitions import Partition
-from tb_debugger_plugin.wire.counting import MAX_GRAPH_OPS, has_more_than
+from tb_debugger_plugin.wire.fields import MAX_GRAPH_OPS, has_more_than
 
 MAX_ITEM_BYTES = 1 << 30
 MAX_PENDING_ITEMS = 1_024

@@ -1,7 +1,13 @@
-"""Counts a message's entries before it is parsed. Parsed, two bytes can take a hundred."""
+"""Protobuf's fields, counted and written by hand where the library would take too much memory.
+
+Parsed, two bytes can take a hundred. Serialized, an array is copied several times.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+
+from tb_debugger_plugin.tensors.decode import Array
+from tb_debugger_plugin.tensors.rope import Rope
 
 MAX_GRAPH_OPS = 1_000_000
 
@@ -46,3 +52,17 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
         if byte < 0x80:
             return number, at + length + 1
     raise IndexError("the number has no end")
+
+
+def field(number: int, *parts: bytes | Array | Rope) -> Rope:
+    """A protobuf field that holds bytes or a message. It may follow its message's other fields."""
+    content = Rope(*parts)
+    return Rope(_as_varint(number << 3 | _DELIMITED) + _as_varint(len(content)), content)
+
+
+def _as_varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes((*digits, number))
