@@ -37,3 +37,5 @@ class Context:
     samples: Samples | None = None
     # The code of `repro.py`, without its header.
     script: str = ""
+    # Some of this is missing because memory was nearly full.
+    lacked_room: bool = False

@@ -1,12 +1,15 @@
 """The replay engine on a made-up device and host, where an element stands for 16 MB."""
 
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from tb_debugger_plugin.diagnosis.nonfinite import explain
 from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.probes.replay import host_memory
+from tb_debugger_plugin.probes.replay.checking import focus
 from tb_debugger_plugin.probes.replay.framework import HOST, NO_ROOM_TO_KEEP, NO_ROOM_TO_RUN, Usage
 from tb_debugger_plugin.probes.support.options import Options
 from tests.unit.numpy_probe import Compiled, NumpyProbe
@@ -181,6 +184,72 @@ def test_what_a_replay_made_beside_the_trail_is_gone_before_the_next_replay(mach
         w, v, _ = machine.probe.call(step, w, v, np.float32([1, g]))
     assert culprits(machine) == [(2, "sqrt_2")]
     assert alive[:2] == [0, 0]
+
+
+def ruin_all(machine, count):
+    """A negative `g` spoils each of this many weights, by ops of its own."""
+    state = {f"w{i}": Role.PARAMETER for i in range(count)}
+    lines = [x for w in reversed(state) for x in [("r", "sqrt", "g"), (w, "add", w, "r")]]
+    step = Compiled(
+        state | {"g": Role.BATCH}, [("loss", "sum", "g"), *lines], state | {"loss": Role.LOSS}
+    )
+    weights = [np.float32([1, 1]) for _ in state]
+    for g in (1, 1, -4):
+        *weights, _ = machine.probe.call(step, *weights, np.float32([1, g]))
+
+
+@pytest.mark.parametrize(("first_bytes", "most"), [(1 << 20, 30), (24, 8)])
+def test_where_copies_take_much_only_those_behind_the_harm_are_made(
+    machine, monkeypatch, first_bytes, most
+):
+    monkeypatch.setattr(focus, "FIRST_BYTES", first_bytes)
+    copies = []
+    machine.probe.tensors.view = lambda array: copies.append(array) or array.copy()
+    ruin_all(machine, 10)
+    [finding] = machine.probe.findings
+    assert (finding.summary, finding.notes) == ("sqrt(-4.0) = NaN at [1]", ())
+    assert [each.op.name for each in finding.chain] == ["sqrt_20", "add_21"]
+    assert all(each.array is not None for each in finding.values)
+    assert len(copies) <= most
+    assert (len(copies) > 20) == (most > 20), "a small step keeps all, and is replayed once"
+
+
+def test_a_finding_says_what_it_lacks_for_want_of_room(machine, step):
+    """The replay's own tensors take no room, and a copy of one takes too much."""
+    machine.probe.tensors.footprint = lambda array: {}
+    machine.probe.tensors.size = lambda array: array.size * 50 * MB
+    machine.host = FULL
+    machine.train(step, [np.float32([1, g]) for g in (1, 1, -4)], donated=())
+    [finding] = machine.probe.findings
+    assert (finding.culprit.op.name, finding.summary) == ("sqrt_2", "sqrt(x) = NaN")
+    assert finding.notes == (
+        "There was not enough free memory to keep all its values, "
+        "or for all the work on its batch and its script.",
+    )
+
+
+@pytest.mark.parametrize("host", [ROOMY, FULL])
+def test_on_a_full_host_no_work_begins_on_the_culprits_large_arrays(machine, monkeypatch, host):
+    monkeypatch.setattr(explain, "cure_for", lambda case: "A cure.")
+    lines = [("loss", "sum", "g"), ("log", "log", "g"), ("w", "add", "w", "log")]
+    ports = {"w": Role.PARAMETER}
+    step = Compiled(ports | {"g": Role.BATCH}, lines, ports | {"loss": Role.LOSS})
+    machine.probe.tensors.footprint = lambda array: {}
+    contexts, scripts = machine.probe.engine.contexts, []
+    of = contexts.of
+
+    def fill_and_go_on(trail):
+        machine.host = host
+        return of(trail)
+
+    contexts.of, contexts.dialect = fill_and_go_on, mock.Mock(compiled="")
+    contexts.dialect.spell = scripts.append
+    ones = np.ones((2, 1 << 19), np.float32)
+    machine.train(step, [ones, ones * 0], donated=(), w=ones)
+    [finding] = machine.probe.findings
+    assert finding.summary == "log(0.0) = -inf at [0, 0]"
+    assert bool(scripts) == bool(finding.cure) == (host is ROOMY)
+    assert any("or to look for a cure" in each for each in finding.notes) == (host is FULL)
 
 
 @pytest.mark.parametrize("home", ["gpu", HOST])

@@ -9,7 +9,7 @@ from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import word
 from tb_debugger_plugin.diagnosis.nonfinite.lead_up import lead_up
 from tb_debugger_plugin.diagnosis.nonfinite.links import links_of
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Occurrence, Origin, Snapshot
 from tb_debugger_plugin.diagnosis.nonfinite.walk import place_input
 from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.events import StepEnd
@@ -20,10 +20,13 @@ from tb_debugger_plugin.messages.findings import (
     Finding,
 )
 from tb_debugger_plugin.messages.graph import Frame, Phase
+from tb_debugger_plugin.tensors.blocks import BLOCK
 
 MAX_CHAIN = 200
 # How many of the steps before a harm a source keeps for its lead-up.
 HISTORY_STEPS = 400
+# The conditions of cures take this many bytes for each element of the culprit's tensors.
+_CURE_BYTES = 16
 
 _SENTENCES = {
     HarmKind.LOSS: "The loss is {value}.",
@@ -55,8 +58,12 @@ def explain(
     history: Iterable[StepEnd],
     read_line: Callable[[Frame], str],
     notes: Sequence[str] = (),
+    has_room: Callable[[int], bool] = lambda size: True,
 ) -> Finding:
-    """`now` is the step of the harm, as far as it got, and `history` the latest steps."""
+    """`now` is the step of the harm, as far as it got, and `history` the latest steps.
+
+    `has_room` tells whether the host can spare this many bytes.
+    """
     trail = harm.trail
     # Another trail from the same data may have been traced since.
     place_input(trail.chain)
@@ -66,6 +73,9 @@ def explain(
     before = [each for each in history if each.step < now.step]
     line = culprit.occurrence.op.line
     links, values = links_of([*chain, *trail.candidates], now.time)
+    count = sum(x.array.size for x in _snapshots(trail.culprit) if x.array is not None)
+    can_cure = count <= BLOCK or has_room(_CURE_BYTES * count)
+    wants_cure = can_cure and harm.kind is not HarmKind.EMPTY_EVALUATION
     return Finding(
         SKIPPED_STEP if harm.is_warning else RECEIVED if trail.is_received else NON_FINITE,
         now.step,
@@ -76,13 +86,28 @@ def explain(
         trail.omitted + cut,
         links[len(chain) :],
         read_line(line).strip() if line else "",
-        "" if harm.kind is HarmKind.EMPTY_EVALUATION else cure_for(Case(trail, before, read_line)),
-        (*remarks(trail, read_line), *notes),
+        cure_for(Case(trail, before, read_line)) if wants_cure else "",
+        (*remarks(trail, read_line), *notes, *_left_out(harm, can_cure)),
         (*values, *harm.context.values),
         harm.is_warning,
         samples=harm.context.samples,
         script=harm.context.script,
     )
+
+
+def _snapshots(occurrence: Occurrence) -> list[Snapshot]:
+    return [*occurrence.outputs.values(), *(each.snapshot for each in occurrence.operands)]
+
+
+def _left_out(harm: Harm, can_cure: bool) -> list[str]:
+    snapshots = (x for each in harm.trail.chain for x in _snapshots(each.occurrence))
+    lacks = {
+        "to keep all its values": any(each.lacked_room for each in snapshots),
+        "for all the work on its batch and its script": harm.context.lacked_room,
+        "to look for a cure": not can_cure,
+    }
+    missing = ", or ".join(text for text, is_lacking in lacks.items() if is_lacking)
+    return [f"There was not enough free memory {missing}."] if missing else []
 
 
 def _is_apart_from_training(harm: Harm) -> bool:

@@ -79,6 +79,10 @@ class MemoryBudget:
         self._limit = limit
         self._used = 0
 
+    @property
+    def used(self) -> int:
+        return self._used
+
     def has_room(self, size: int, share: int = 1) -> bool:
         return self._used + size <= self._limit * share
 

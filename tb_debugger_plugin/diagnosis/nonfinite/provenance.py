@@ -43,6 +43,8 @@ class Snapshot:
     array: Array | None = None
     # None for a tensor that shares no memory.
     layout: Layout | None = None
+    # It has no `array` because memory was nearly full.
+    lacked_room: bool = False
 
 
 class Write(NamedTuple):

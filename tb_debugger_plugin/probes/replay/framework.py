@@ -128,7 +128,7 @@ class Tensors(Protocol):
         """The kinds of non-finite element that it holds. It may wait for the device."""
 
     def health(self, tensor: Any) -> Health | None:
-        array = self.to_array(tensor)
+        array = tensor if isinstance(tensor, np.ndarray) else self.view(tensor)
         return None if array is None else health_of(array)
 
     def means(self, tensors: Sequence["Tracked"]) -> Measure:
@@ -217,6 +217,11 @@ class Tracked:
     @property
     def is_lost(self) -> bool:
         return self.tensor is self.LOST
+
+    @property
+    def is_batch(self) -> bool:
+        """Nothing writes to a replay's other tensors, but the program may refill a batch."""
+        return self.port is not None and self.port.role is Role.BATCH
 
     def without_tensor(self) -> "Tracked":
         bare = Tracked(self.LOST)

@@ -32,6 +32,8 @@ class Room:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors = tensors
         self._unasked = 0
+        # How often work was turned down, so that a finding can say that it lacks something.
+        self.refusals = 0
 
     def footprint(self, tensors: Iterable[Any]) -> Footprint:
         total = Counter[Hashable]()
@@ -52,6 +54,7 @@ class Room:
         for device, size in results.items() if is_large(results) else ():
             usage = self._usage(device)
             if usage and size > (_spare(usage, device) if device == HOST else usage.free):
+                self.refusals += 1
                 raise NotReplayableError(NO_ROOM_TO_RUN)
 
     def take_from_host(self, size: int) -> bool:
@@ -62,6 +65,7 @@ class Room:
         usage = self._usage(HOST)
         has_room = usage is None or size <= usage.free - _reserve(usage, HOST)
         self._unasked = 0 if has_room else self._unasked - size
+        self.refusals += not has_room
         return has_room
 
     def _can_keep(self, device: Hashable, size: int, is_first: bool) -> bool:

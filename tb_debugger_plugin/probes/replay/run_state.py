@@ -37,6 +37,7 @@ class RunState:
         self.alarm = reporter.alarm
         self.steps = StepCounter()
         self.room = Room(tensors)
+        reporter.has_room = self.room.take_from_host
         self.tracker = Tracker(tensors, self.room)
         self.graphs = Graphs(reporter, tensors)
         self.inspector = ReplayInspector(reporter, self.steps, tensors, self.graphs)

@@ -80,6 +80,8 @@ class Reporter:
         # A probe puts its own here: for a framework that can join a job, and to hear of settings.
         self.find_group: Callable[[], Group | None] = lambda: None
         self.on_settings: Callable[[], None] = lambda: None
+        # And to tell whether the host can spare this many bytes.
+        self.has_room: Callable[[int], bool] = lambda size: True
         self.primary = process.primary or PrimaryFramework()
         self.primary.reporters.append(self)
         self._options = dataclasses.replace(options, logdir=Path(options.logdir).absolute())
@@ -377,7 +379,9 @@ class Reporter:
         notes = [*notes, *self.captures.caveats(harm, step), *edits]
         if not harm.is_warning:
             self.captures.interrupt("A finding ended it.")
-        finding = explain(harm, StepEnd(step, now()), self.history, frames.read_line, notes)
+        finding = explain(
+            harm, StepEnd(step, now()), self.history, frames.read_line, notes, self.has_room
+        )
         finding = dataclasses.replace(
             finding,
             library=library_of(harm.trail.culprit, self.catalog),

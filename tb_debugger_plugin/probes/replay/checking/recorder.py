@@ -19,8 +19,9 @@ from tb_debugger_plugin.diagnosis.nonfinite.provenance import (
     Write,
 )
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
-from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.messages.graph import Op, Phase, Stack
+from tb_debugger_plugin.probes.replay.checking import focus
+from tb_debugger_plugin.probes.replay.checking.focus import Focus
 from tb_debugger_plugin.probes.replay.framework import (
     HOST,
     NO_ROOM_TO_RUN,
@@ -68,6 +69,7 @@ class Recorder(Observer):
         self.has_met_bad_loss = False
         # The non-finite values that this replay has tested after its backward pass.
         self.compared: list[Write] = []
+        self.focus = Focus()
         self.checkpoints = outsiders.Checkpoints()
         self._tensors = tensors
         self._room = room
@@ -90,6 +92,9 @@ class Recorder(Observer):
         self._loops.clear()
         self._iterations.clear()
         self._exchanges.clear()
+
+    def first_focus(self) -> Focus:
+        return Focus(limit=self._budget.used + focus.FIRST_BYTES)
 
     def hurry(self) -> None:
         """The user has asked the program to end."""
@@ -129,8 +134,12 @@ class Recorder(Observer):
             raise HarmedLoss(harm)
 
     def result(self, tracked: Tracked) -> Tracked:
-        """Nobody will ask for the elements of a finite one, so its memory can go."""
-        return tracked if self.kinds(tracked) else tracked.without_tensor()
+        """Its memory can go, unless it is non-finite and has yet to be accounted for."""
+        if self.kinds(tracked) and tracked.write is None:
+            return tracked
+        bare = tracked.without_tensor()
+        bare.write = tracked.write
+        return bare
 
     def notes(self, harm: Harm) -> list[str]:
         """Where in its loops the culprit ran, and how, if the latest replay ran it."""
@@ -202,13 +211,12 @@ class Recorder(Observer):
                 self._adopt(each, site.op)
             if each.write and each.port:
                 outsiders.claim(each.write, each.port.name, each.port.role)
+        seen = functools.partial(self._seen, site.op)
         inputs = [
-            self._seen(
-                each, str(i), None if each.is_literal else i, (each.write,) if each.write else ()
-            )
+            seen(each, str(i), None if each.is_literal else i, (each.write,) if each.write else ())
             for i, each in enumerate(operands)
         ]
-        outputs = {slot: self._seen(each) for slot, each in bad.items()}
+        outputs = {slot: seen(each) for slot, each in bad.items()}
         carries = isinstance(site.index_map, Moved | Selected) or site.function in _CARRIERS
         occurrence = occurrences.computed(site, self.step, inputs, outputs, carries)
         if occurrence.origin is Origin.DELIBERATE:
@@ -245,7 +253,9 @@ class Recorder(Observer):
             is_named = origin is Origin.STATE
             op = dataclasses.replace(op, frames=loaded.frames) if is_named else loaded
             origin = Origin.LOADED
-        found = occurrences.adopted(op, origin, self.step, self._seen(tracked), health, line)
+        # An argument keeps its provenance for later replays, so this is in any focus.
+        value = Seen(self.kinds(tracked), functools.partial(self._snapshot, tracked))
+        found = occurrences.adopted(op, origin, self.step, value, health, line)
         if found.origin is Origin.BATCH and not (self._is_replay or (port and port.name)):
             outsiders.name_input(found, variables.name_of(lambda x: x is tracked.tensor) or "")
         self._note(found, {0: tracked})
@@ -256,8 +266,14 @@ class Recorder(Observer):
         if occurrence.is_unintended:
             self.newest = Write(occurrence, next(iter(outputs)))
 
-    def _seen(self, tracked: Tracked, *details: Any) -> Seen:
-        return Seen(self.kinds(tracked), functools.partial(self._snapshot, tracked), *details)
+    def _seen(self, op: Op, tracked: Tracked, *details: Any) -> Seen:
+        def snapshot(copy: Copy) -> Snapshot:
+            if copy is not Copy.NO:
+                held = self._budget.used + self._tensors.size(tracked.tensor)
+                copy = copy if self.focus.admits(op.name, held) else Copy.NO
+            return self._snapshot(tracked, copy)
+
+        return Seen(self.kinds(tracked), snapshot, *details)
 
     def _snapshot(self, tracked: Tracked, copy: Copy = Copy.IF_ROOM) -> Snapshot:
         if copy is not Copy.NO:
@@ -268,14 +284,16 @@ class Recorder(Observer):
         tensors, tensor = self._tensors, tracked.tensor
         bare = Snapshot(*tensors.describe(tensor)[:2], self.kinds(tracked))
         size = tensors.size(tensor)
+        refusals = self._room.refusals
         filled = self._budget.fill(bare, copy, size, lambda: self._read(tracked, size))
         if filled.array is not None:
             tracked.snapshot = filled
+        elif self._room.refusals > refusals:
+            return dataclasses.replace(bare, lacked_room=True)
         return filled
 
     def _read(self, tracked: Tracked, size: int) -> Array | None:
-        # Nothing writes to a replay's tensors, but the program may refill a batch.
-        is_fixed = self._is_replay and not (tracked.port and tracked.port.role is Role.BATCH)
+        is_fixed = self._is_replay and not tracked.is_batch
         read = self._tensors.view if is_fixed else self._tensors.to_array
         try:
             return read(tracked.tensor) if self._room.take_from_host(size) else None

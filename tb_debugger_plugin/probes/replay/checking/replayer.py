@@ -14,6 +14,7 @@ from tb_debugger_plugin.messages.graph import Op, Phase, StepKey
 from tb_debugger_plugin.probes.replay.checking import bad_steps
 from tb_debugger_plugin.probes.replay.checking.bad_steps import BadStep
 from tb_debugger_plugin.probes.replay.checking.detection import Detection, HarmFound, step_of
+from tb_debugger_plugin.probes.replay.checking.focus import Focus
 from tb_debugger_plugin.probes.replay.checking.recorder import HarmedLoss, Recorder, trail_of
 from tb_debugger_plugin.probes.replay.checking.unreproduced import (
     failure_note,
@@ -252,7 +253,7 @@ class Replayer:
     ) -> list[Write | None]:
         """Gives the provenance of its results, if it finds no harm. A rerun showed `spoiled`."""
         # More replays follow, so this one's tensors must not outlive it in a frame or a traceback.
-        outcome = self._outcome_of(call, arguments, spoiled)
+        outcome = self._focused_outcome(call, arguments, spoiled)
         if isinstance(outcome, Harm):
             raise self._found(outcome, call, arguments)
         self._mark_unseen_outputs(call, call.rests_on_others)
@@ -260,9 +261,31 @@ class Replayer:
         self._look_into_results(call, arguments)
         return outcome
 
-    def _outcome_of(
+    def _focused_outcome(
         self, call: Call, arguments: list[Tracked], spoiled: Sequence[int]
     ) -> Harm | list[Write | None]:
+        recorder, routine = self.recorder, call.routine
+        is_ruined = any(slot in call.info.state for slot in (*spoiled, *call.bad_results))
+        # A bad loss ends its replay early, and an inexact one may go otherwise the next time.
+        if is_ruined and not (call.bad_loss or routine.is_shared or routine.inexact):
+            recorder.focus = recorder.first_focus()
+        try:
+            while True:
+                judged: list[Write] = []
+                outcome = self._outcome_of(call, arguments, spoiled, judged)
+                # With no harm yet, any of the results may do some later.
+                is_certain = isinstance(outcome, Harm) and outcome.kind is HarmKind.STATE
+                if (focus := recorder.focus.next_for(judged if is_certain else None)) is None:
+                    return outcome
+                del outcome
+                recorder.focus, recorder.newest, call.writes, call.compared = focus, None, None, ()
+        finally:
+            recorder.focus = Focus()
+
+    def _outcome_of(
+        self, call: Call, arguments: list[Tracked], spoiled: Sequence[int], judged: list[Write]
+    ) -> Harm | list[Write | None]:
+        """`judged` is given the provenance of the state that it has asked about."""
         ports = call.routine.results
         # The real call alone decides, where its results tell.
         is_shared = call.routine.is_shared
@@ -283,6 +306,7 @@ class Replayer:
             if not any(found_harms) and (index in call.bad_results or not is_shared):
                 kinds = self.unexpected(call, index, self.recorder.kinds(results[index]))
                 found_harms.append(self._in_state(port, results[index], kinds))
+                judged += filter(None, [results[index].write] if kinds else ())
         return next(filter(None, found_harms), None) or [each.write for each in results]
 
     def _look_into_results(self, call: Call, arguments: list[Tracked]) -> None:

@@ -1,14 +1,16 @@
 """Looks into a fault while its call's arguments are at hand, and gives a finding what it learnt."""
 
+import contextlib
 import dataclasses
 import functools
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from tb_debugger_plugin.diagnosis import heuristics, samples
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Occurrence, Origin
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
 from tb_debugger_plugin.diagnosis.repro.excerpts import Excerpt, alone
 from tb_debugger_plugin.diagnosis.repro.writer import Dialect, write_script
@@ -32,6 +34,8 @@ from tb_debugger_plugin.probes.support import frames, interrupts
 from tb_debugger_plugin.probes.support.error_boundary import tolerating
 
 _FREE_LOOKS = 4
+# Work on an array, or on a script's input, takes up to this many times its size.
+_WORK = 4
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,6 +46,7 @@ class _Learnt:
     excerpts: Sequence[Excerpt] = ()
     batch: Sequence[Value] = ()
     samples: Samples | None = None
+    lacked_room: bool = False
 
 
 class Contexts:
@@ -72,7 +77,7 @@ class Contexts:
             return
         learnt = culprit.call = _Learnt(culprit.call)
         try:
-            with tolerating():
+            with self._working_on(learnt):
                 self._learn(learnt, trail, call, arguments)
                 self._describe(learnt)
         except KeyboardInterrupt as interrupt:
@@ -86,7 +91,7 @@ class Contexts:
             return
         if self._looks.take():
             learnt = trail.culprit.call = _Learnt(trail.culprit.call)
-            with tolerating():
+            with self._working_on(learnt):
                 self._learn_eager(learnt, trail, batch)
                 self._describe(learnt)
             self._looks.done()
@@ -95,13 +100,25 @@ class Contexts:
         culprit, context = trail.culprit, Context()
         learnt = culprit.call if isinstance(culprit.call, _Learnt) else _Learnt(culprit.call)
         try:
-            with tolerating():
-                if self.dialect and not self._is_hurried:
-                    excerpts = [*learnt.excerpts, alone(culprit, learnt.call)]
-                    context = write_script(trail, excerpts, self.dialect, frames.read_line)
+            with self._working_on(learnt):
+                if self.dialect and not self._is_hurried and culprit.origin is Origin.COMPUTED:
+                    every = [*learnt.excerpts, alone(culprit, learnt.call)]
+                    if excerpts := [x for x in every if self._can_work_on(_size(x, culprit))]:
+                        context = write_script(trail, excerpts, self.dialect, frames.read_line)
         except KeyboardInterrupt as interrupt:
             interrupts.postpone(interrupt)
-        return Context((*learnt.batch, *context.values), learnt.samples, context.script)
+        values = *learnt.batch, *context.values
+        return Context(values, learnt.samples, context.script, learnt.lacked_room)
+
+    @contextlib.contextmanager
+    def _working_on(self, learnt: _Learnt) -> Iterator[None]:
+        refusals = self._room.refusals
+        with tolerating():
+            yield
+        learnt.lacked_room |= self._room.refusals > refusals
+
+    def _can_work_on(self, size: int) -> bool:
+        return self._room.take_from_host(_WORK * size)
 
     def _describe(self, learnt: _Learnt) -> None:
         """Now, since the program may let go of its dataset before the fault is reported."""
@@ -127,12 +144,14 @@ class Contexts:
         is_update = call.place is not None and call.place.is_update
         if not is_update and (iteration is not None or not over_steps):
             batch = batch_of(call, arguments, self._tensors, self._room, flow.looped, iteration)
-        learnt.batch = _values(batch.parts, max(call.step, culprit.step))
+        learnt.batch = self._values(batch.parts, max(call.step, culprit.step))
         if flow.culprit:
-            chosen = flow.excerpts()
-            reruns.fill(chosen, flow)
-            learnt.excerpts = chosen
+            # Trials take the most memory, so the script's inputs are not held through them.
             learnt.samples = self._by_trial(reruns, flow, batch, call, arguments)
+            chosen = flow.excerpts()
+            with tolerating():
+                reruns.fill(chosen, flow)
+                learnt.excerpts = chosen
         elif batch.size:
             trails = {x.name: trace_write(arguments[x.slot].write) for x in batch.parts}
             names = {name for name, each in trails.items() if each and each.culprit is culprit}
@@ -146,10 +165,11 @@ class Contexts:
             for name, each in batch.tensors().items()
             if isinstance(each, np.ndarray) or tensors.is_tensor(each)
             if not heuristics.is_state_name(name) and tensors.size(each) <= samples.MAX_BATCH_BYTES
+            if self._can_work_on(tensors.size(each))
             if (array := tensors.to_array(each)) is not None and array.ndim
             if array.dtype.kind not in "OSU" and not is_key(array.dtype.name, array.shape)
         ]
-        learnt.batch = _values(parts, culprit.step)
+        learnt.batch = self._values(parts, culprit.step)
         given, output = [each.value for each in parts], culprit.outputs[slot].array
         size = layout.batch_size(given, None)
         if size is None and output is not None and output.ndim:
@@ -157,16 +177,18 @@ class Contexts:
             made = dataflow.Value(output.shape, output.dtype.name)
             size = layout.batch_size([*given, made], None)
             size = size if any(each.shape[0] == size for each in given) else None
+        has_rows = culprit.op.phase in (Phase.FORWARD, Phase.BACKWARD)
         if size and culprit.origin is Origin.BATCH:
             learnt.samples = samples.by_content(size, learnt.batch, kind)
-        elif size and output is not None and culprit.op.phase in (Phase.FORWARD, Phase.BACKWARD):
+        elif size and output is not None and has_rows and self._can_work_on(output.nbytes):
             learnt.samples = samples.by_position(size, output, kind, batch.weight_shapes())
 
     def _by_trial(
         self, reruns: Reruns, flow: Dataflow, batch: Batch, call: Call, arguments: Sequence[Tracked]
     ) -> Samples | None:
         def try_out(is_quick: bool, rows: Sequence[int]) -> bool | None:
-            if time.monotonic() > reruns.deadline:
+            size = sum(each.whole.nbytes for each in batch.parts)
+            if time.monotonic() > reruns.deadline or not self._can_work_on(size):
                 return None
             changed = {
                 each.slot: self._tensors.like(arguments[each.slot].tensor, each.with_rows(rows))
@@ -189,11 +211,18 @@ class Contexts:
         is_read = not flow.arguments_read().isdisjoint(each.name for each in batch.parts)
         return None if found and found.is_every and not is_read else found
 
+    def _values(self, parts: Sequence[Part], step: int) -> list[Value]:
+        values, left = [], samples.MAX_BATCH_BYTES
+        for part in parts:
+            if (array := part.array).nbytes <= left and self._can_work_on(array.nbytes):
+                left -= array.nbytes
+                values.append(samples.batch_value(part.name, step, array.dtype.name, array.copy()))
+        return values
 
-def _values(parts: Sequence[Part], step: int) -> list[Value]:
-    values, room = [], samples.MAX_BATCH_BYTES
-    for part in parts:
-        if (array := part.array).nbytes <= room:
-            room -= array.nbytes
-            values.append(samples.batch_value(part.name, step, array.dtype.name, array.copy()))
-    return values
+
+def _size(excerpt: Excerpt, culprit: Occurrence) -> int:
+    """In bytes, about what its ops read and give."""
+    edges = {each for node in excerpt.nodes for each in node.inputs}
+    given = sum(each.array.nbytes for each in edges if each.array is not None)
+    # The outputs may not have been kept. Most have elements of four bytes.
+    return given + sum(4 * math.prod(each.shape) for each in culprit.outputs.values())

@@ -23,10 +23,11 @@ from tb_debugger_plugin.probes.replay.framework import (
 )
 from tb_debugger_plugin.probes.replay.room import Room
 from tb_debugger_plugin.probes.replay.windows import Call
+from tb_debugger_plugin.tensors.blocks import have_same_bits
 from tb_debugger_plugin.tensors.decode import Array
 from tb_debugger_plugin.tensors.index_maps import Moved, Row
 
-# For all the replays of one fault. The program waits for them.
+# For the search of one fault's samples, and again for its script's inputs. The program waits.
 _MAX_SECONDS = 30
 
 
@@ -56,6 +57,8 @@ class Reruns:
         readers = [*(node for each in chosen for node in each.nodes), *flow.same_line]
         by_number = {x.number: x for x in readers if not wanted.isdisjoint(x.inputs)}
         if by_number:
+            # The search for samples may have used up the time.
+            self.deadline = time.monotonic() + _MAX_SECONDS
             self._run(_Reader(self, by_number, wanted), {})
 
     def goes_wrong(self, changed: Mapping[int, Any], iteration: int | None) -> bool:
@@ -214,7 +217,7 @@ class Dataflow(_Watcher):
         """In a loop, the op may have gone wrong before, and done no harm."""
         found = self._fault.occurrence.outputs[self._fault.slot].array
         own = self._tensors.view(output.tensor) if self._iterations else None
-        return found is None or own is None or own.tobytes() == found.tobytes()
+        return found is None or own is None or have_same_bits(own, found)
 
     def _edge(self, tracked: Tracked) -> Edge:
         if tracked not in self._edges:
@@ -234,13 +237,13 @@ class _Reader(_Watcher):
         if node and node.op.name == site.op.name:
             for edge, tracked in zip(node.inputs, operands, strict=True):
                 if edge in self._wanted and edge.array is None:
-                    edge.array = self._read(tracked.tensor)
+                    edge.array = self._read(tracked)
         if not self._nodes:
             raise _Done
 
-    def _read(self, tensor: Any) -> Array | None:
-        size = self._tensors.size(tensor)
+    def _read(self, tracked: Tracked) -> Array | None:
+        size = self._tensors.size(tracked.tensor)
         if size > min(self._left, MAX_INPUT_BYTES) or not self._reruns.room.take_from_host(size):
             return None
         self._left -= size
-        return self._tensors.to_array(tensor)
+        return (self._tensors.to_array if tracked.is_batch else self._tensors.view)(tracked.tensor)
