@@ -381,6 +381,42 @@ def test_what_the_program_lets_go_of_is_freed_at_once(run):
     """)
 
 
+def test_a_replay_lets_go_of_each_variable_after_its_last_update(run, recording):
+    ran = run("""
+        from tb_debugger_plugin.probes.replay.checking.recorder import Recorder
+
+        seen, op, result = [], Recorder.op, Recorder.result
+
+        def see_op(self, site, *rest):
+            seen.append(site.op.type)
+            return op(self, site, *rest)
+
+        def see_result(self, tracked):
+            seen.extend([] if tracked.is_lost else ["freed"])
+            return result(self, tracked)
+
+        Recorder.op, Recorder.result = see_op, see_result
+        other = tf.Variable(1.0)
+
+        @tf.function
+        def update(x):
+            descend(lambda w: w * x)
+            other.assign_add(x)
+            weight.assign_sub(x)
+
+        @tf.function
+        def step(x):
+            update(x)
+            other.assign_add(tf.sqrt(x))
+
+        for x in (1.0, -1.0):
+            step(tf.constant(x))
+        print(*(each.removesuffix("VariableOp") for each in seen[: seen.index("Sqrt")][-4:]))
+    """)
+    assert ran.stdout.split() == ["AssignSub", "AssignAdd", "AssignSub", "freed"]
+    assert "Sqrt" in recording().findings[0].culprit.op
+
+
 NEARLY_FULL = """
 from unittest import mock
 from tb_debugger_plugin.probes.replay import host_memory

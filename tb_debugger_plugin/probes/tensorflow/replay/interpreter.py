@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from tb_debugger_plugin.probes.tensorflow.replay import containers, kernels, str
 from tb_debugger_plugin.probes.tensorflow.replay.containers import Container
 from tb_debugger_plugin.probes.tensorflow.replay.streams import Stream
 from tb_debugger_plugin.probes.tensorflow.tensors import new_variable, read_variable
+from tb_debugger_plugin.tensors.blocks import have_same_bits
 from tb_debugger_plugin.tensors.index_maps import Moved
 
 _UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
@@ -51,25 +52,43 @@ class Interpreter:
         self._exchanges = collectives.Exchanges()
 
     def run(
-        self, named: Named, arguments: Sequence[Tracked], more: Sequence[str] = ()
+        self,
+        named: Named,
+        arguments: Sequence[Tracked],
+        more: Sequence[str] = (),
+        final: Collection[Variable] = (),
     ) -> list[Tracked]:
-        """Gives the plan's outputs, and then the tensors named in `more`."""
+        """Gives the plan's outputs, and then the tensors named in `more`.
+
+        No op after the plan uses a `final` variable, so its last value is a result of the routine.
+        """
         plan, wanted = named.plan, [*named.plan.outputs, *more]
         values = dict(zip(plan.inputs, arguments, strict=True))
-        last_reader = {name: node for node in plan.nodes for name in node.inputs}
+        last_user = {name: node for node in plan.nodes for name in (*node.inputs, *node.outputs)}
         for name in wanted:
-            last_reader.pop(name, None)
+            last_user.pop(name, None)
+        # How many of the values are handles of each.
+        handles = collections.Counter(each for each in arguments if each in final)
         for node in plan.nodes:
             inputs = [values[name] for name in node.inputs]
-            for name, output in zip(node.outputs, self._node(named, node, inputs), strict=False):
-                values[name] = output
+            done = [values.pop(name) for name in set(node.inputs) if last_user.get(name) is node]
+            handles.subtract(each for each in done if each in final)
+            ending = {x for x in done if isinstance(x, Variable) and x in final and not handles[x]}
+            if ending and node.kind is Kind.CALL:
+                outputs: Sequence[Tracked] = self.run(named.inner[node][0], inputs, final=ending)
+            else:
+                outputs = self._node(named, node, inputs)
+            for name, output in zip(node.outputs, outputs, strict=False):
+                if last_user.get(name) is not node:
+                    values[name] = output
+                    if output in final:
+                        handles[output] += 1
                 if name in plan.losses:
                     self._observer.loss(output)
                 if self.on_watched and name in plan.watched:
                     self.on_watched(output.tensor, *plan.watched[name])
-            for name in node.inputs:
-                if last_reader.get(name) is node:
-                    values.pop(name, None)
+            for variable in (each for each in ending if not handles[each]):
+                variable.value = self._observer.result(variable.value)
         return [values[name] for name in wanted]
 
     def _node(self, named: Named, node: Node, inputs: list[Tracked]) -> Sequence[Tracked]:
@@ -219,12 +238,12 @@ class Interpreter:
         if not (taken and self._observer.kinds(tracked)):
             return tracked
         shape = internals.shape_of(output)
-        array = internals.view(output)
+        array = np.asarray(internals.view(output))
         for each in taken:
             is_alike = (
                 internals.shape_of(each.tensor) == shape and each.tensor.dtype == output.dtype
             )
-            if is_alike and np.asarray(internals.view(each.tensor)).tobytes() == array.tobytes():
+            if is_alike and have_same_bits(np.asarray(internals.view(each.tensor)), array):
                 return each
         site = site_of(named.ops[node], node.note, [], {}, [output])
         return self._observer.op(dataclasses.replace(site, index_map=Moved()), taken, [output])[0]

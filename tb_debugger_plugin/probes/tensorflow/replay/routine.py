@@ -47,6 +47,8 @@ class TracedRoutine(Routine):
         self._has_tests = any(node.type in telltales.TESTS for node in nodes)
         draws = any(node.kind is Kind.RANDOM and node not in extras.nodes for node in nodes)
         reads = any(node.type == "ReduceDataset" for node in nodes)
+        # A data set's function may use variables after the op that was given them has returned.
+        self._is_lazy = any(node.kind is Kind.DATASET and node.plans for node in nodes)
         self.inexact = [Inexact.NESTED_RANDOM] if draws else [Inexact.DATASET] if reads else []
         if plan.trains and notes_of(internals.graph_of(function)) is None:
             self.inexact = self.inexact or [Inexact.TRACED_EARLY]
@@ -160,7 +162,8 @@ class TracedRoutine(Routine):
             given[slot] = streams.of_kept(batches, is_whole=drawn.size < MAX_BYTES)
         interpreter = Interpreter(observer, self.extras.by_node(drawn.tensors), self._is_xla)
         interpreter.on_watched = on_watched
-        outputs = interpreter.run(self._name(place), given, self.ports.added)
+        final = () if self._is_lazy else {variables[slot] for slot in self.ports.written}
+        outputs = interpreter.run(self._name(place), given, self.ports.added, final)
         outputs = [each.value if isinstance(each, Variable) else each for each in outputs]
         return [*outputs, *(variables[slot].value for slot in self.ports.written)]
 
