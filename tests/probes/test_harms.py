@@ -11,6 +11,7 @@ from tests.support.processes import PROGRAMS, hastily, python
 FAULT, SKIP = "non-finite", "skipped-step"
 HEALTHY = [(12, [], [])]
 SKIPPED = [(SKIP, 6, "mean", "The weights are intact")]
+OWN_SKIPPED = [(SKIP, 6, "own", "The weights are intact")]
 
 
 def harmed(mark, words, step=6, steps=12):
@@ -49,6 +50,11 @@ ANSWERS = {
     "cleans_a_gradient": HEALTHY,
     "skips_for_ever": stalled("mean", 20, 15, 10, SKIPPED),
     "skips_for_ever_before_backward": stalled("mean", 16, 15, 10, SKIPPED),
+    "skips_the_models_own_loss": [(12, [], OWN_SKIPPED)],
+    "skips_a_compiled_models_own_loss": [(12, [], OWN_SKIPPED)],
+    "skips_a_compiled_loss": [(12, [], OWN_SKIPPED)],
+    "skips_for_what_looks_like_a_mask": [(12, [], OWN_SKIPPED)],
+    "skips_many_and_recovers": stalled("own", 24, 15, 10, OWN_SKIPPED),
     "skips_to_the_end": stalled("root", 12, 11, 6, [(SKIP, 6, "root", "")]),
     "stops": harmed("mean", "The loss is NaN", steps=7),
     "stops_at_once": harmed("mean", "The loss is NaN", step=0, steps=1),

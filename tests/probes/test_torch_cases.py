@@ -114,3 +114,13 @@ def test_a_stock_trainer_names_the_sample_whose_labels_are_all_masked(tmp_path):
     assert library.source == "loss = loss / num_items_in_batch"
     assert finding.culprit.file == str(script)
     assert f"The Trainer was at global_step {finding.step}, epoch 0," in finding.text
+
+
+def test_a_batch_that_lightning_gives_up_has_its_own_counters(tmp_path):
+    script = PROGRAMS / "lightning_skip.py"
+    with debug(tmp_path, script, cwd=tmp_path, preload=TRAINER_IMPORTS) as debugged:
+        debugged.finish(timeout=280)
+    [run] = load(tmp_path)
+    [warning] = run.warnings
+    assert (run.steps, warning.step, warning.culprit.op) == (10, 6, "aten.log")
+    assert "Lightning was at global_step 6, epoch 0, batch 6," in warning.text

@@ -12,8 +12,8 @@ _FORWARD = {
     "late_attribute late_deletion late_buffer set_for_one_call lent_once state_in_vars "
     "before_cross_entropy traced_module compiled_with_changes compiled_later "
     "randomness_only_in_training clamps_a_weight renormed_embedding momentum_in_place "
-    "momentum_by_data replaces_a_weight in_a_list in_a_new_dict in_an_object in_a_queue "
-    "in_place_state before_a_draw",
+    "momentum_by_data replaces_a_weight before_a_draw switched_setting advanced_global "
+    "hooked_for_one_call transformed",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -26,10 +26,16 @@ _BACKWARD = (
     "checkpointed checkpointed_reentrant checkpointed_outside in_threads in_a_pool "
     "second_backward"
 )
+# These share the line of their fault.
+_CARRIED = [
+    *("in_a_list", "in_a_new_dict", "in_an_object", "in_a_queue", "in_place_state", "in_a_closure"),
+    *("in_slots", "in_a_library_object", "large_array"),
+]
 # The step of the harm, the culprit's phase, and a part of its type.
 FAULTY = {
     **{name: (6, "forward", op) for op, names in _FORWARD.items() for name in names.split()},
     **dict.fromkeys(_BACKWARD.split(), (6, "backward", "Sqrt")),
+    **dict.fromkeys(_CARRIED, (6, "forward", "div")),
     "view_backward": (6, "backward", "Expand"),
     "input_gradient": (7, "backward", "Sqrt"),
     "accumulation": (7, "backward", "Sqrt"),
@@ -61,7 +67,7 @@ OTHER_NUMBERS = [
     f"other_numbers_in_a_{x}" for x in ("kept_output", "dropped_output", "large_weight")
 ]
 UNSAVED_STATE = ["closure_replaced", "closure_written"]
-EVERY = [*FAULTY, "reused_array", *HEALTHY, *NOT_REPEATED]
+EVERY = [*FAULTY, "reused_array", "huge_array", *HEALTHY, *NOT_REPEATED]
 EVERY += LATE_DRAWS + OTHER_NUMBERS + UNSAVED_STATE
 
 
@@ -87,7 +93,8 @@ def assert_same_finding(outcome, name):
     assert (finding["step"], finding["phase"]) == (step, phase)
     assert op in finding["op"]
     marks = finding["source"].partition("  # ")[2].split()
-    assert name in ("buffer", "optimizer_eps") or name.removesuffix("_reentrant") in marks
+    mark = "carried" if name in _CARRIED else name.removesuffix("_reentrant")
+    assert name in ("buffer", "optimizer_eps") or mark in marks
     for mode in "default", "general":
         assert without_text(outcome[mode][told]) == without_text([finding])
         assert INEXACT_NOTE not in outcome[mode][told][0]["text"]

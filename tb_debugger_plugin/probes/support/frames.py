@@ -64,6 +64,12 @@ def mark(frame: FrameType | None, fence: CodeType | None = None) -> Mark | None:
     return None
 
 
+def is_users_class(kind: type) -> bool:
+    # Not `getattr`, which would wake a lazy module.
+    path = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
+    return is_users[path or "<stdin>"] and kind.__module__ != "builtins"
+
+
 def marks(frame: FrameType | None) -> list[Mark]:
     """Of every frame, from the innermost."""
     found = []

@@ -57,6 +57,8 @@ MODULE_CHANGES: tuple[tuple[Any, str], ...] = (
     *((torch.nn.Module, name) for name in ("register_buffer", "register_parameter")),
     (sys.modules.get("torch.nn.utils._named_member_accessor"), "swap_tensor"),
 )
+# A module's tables of the hooks around its `forward`.
+FORWARD_HOOKS = {f"_forward{x}_hooks{y}" for x in ("", "_pre") for y in ("", "_with_kwargs")}
 Dropout: Any = torch.nn.modules.dropout._DropoutNd
 BatchNorm: Any = torch.nn.modules.batchnorm._BatchNorm
 _VERSION, _HAS_MPS = attrgetter("_version"), torch.backends.mps.is_built()
@@ -303,6 +305,13 @@ def flattened(tensors: list[torch.Tensor]) -> torch.Tensor:
     """A copy of them all, in one kernel. They have one dtype and one device."""
     flat = flatten(tensors)
     return flat if len(tensors) > 1 else flat.clone()
+
+
+def untransformed() -> contextlib.AbstractContextManager[Any]:
+    """Outside `torch.func`'s transforms, as the ops that a dispatch mode sees are."""
+    if not _C._are_functorch_transforms_active():
+        return contextlib.nullcontext()
+    return torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack()
 
 
 def is_transforming() -> bool:

@@ -1,13 +1,13 @@
 """Finds what the user's code can reach from a function or an object, without running any of it."""
 
 import contextlib
+import dis
 import functools
-import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tb_debugger_plugin.probes.support.frames import is_users
+from tb_debugger_plugin.probes.support.frames import is_users, is_users_class
 
 _MAX_NESTING = 5
 # Of a longer container, the items are data.
@@ -35,17 +35,12 @@ def users_code(item: Any) -> list[types.CodeType]:
     return found
 
 
-def is_users_class(kind: type) -> bool:
-    # Not `getattr`, which would wake a lazy module.
-    path = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
-    return is_users[path or "<stdin>"] and kind.__module__ != "builtins"
-
-
-def is_users_object(item: Any) -> bool:
-    """An instance of one of the program's own classes, such as a trainer, or a namespace."""
-    kind = type(item)
-    is_own = kind.__dictoffset__ and (is_users_class(kind) or kind.__name__.endswith("Namespace"))
-    return bool(is_own) and type(vars(item)) is dict
+@functools.lru_cache(maxsize=1_024)
+def names_in(code: types.CodeType, operation: str) -> frozenset[str]:
+    """Those that it uses in this way, in the functions inside it too."""
+    own = {each.argval for each in dis.get_instructions(code) if each.opname == operation}
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset(own.union(*(names_in(each, operation) for each in inner)))
 
 
 def _held_by(item: Any) -> list[Any]:

@@ -10,6 +10,8 @@ from keras import ops
 
 BAD = 6
 X = np.random.default_rng(0).normal(size=(48, 4)).astype("float32")
+# Every other batch is larger. A loss that was steady by chance would be told of in other words.
+X.reshape(6, 8, 4)[:, 4:] *= 3
 
 
 def _loss(weight, predicted):

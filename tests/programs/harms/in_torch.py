@@ -191,6 +191,62 @@ def skips_for_ever_before_backward():
     _train(range(BAD, 99), steps=16, checks="loss")
 
 
+class _OwnLoss(nn.Linear):
+    def forward(self, x, weight):
+        squares = super().forward(x).square()
+        return (squares * weight).sum() / weight.sum()  # own
+
+
+def _skip_in(model, loss_of, bad):
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(max(bad) + 4):
+        loss = loss_of(torch.randn(8, 4), torch.full((8, 1), float(step not in bad)))
+        if loss.isnan():
+            continue
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def skips_the_models_own_loss():
+    torch.manual_seed(0)
+    model = _OwnLoss(4, 3)
+    _skip_in(model, model, (BAD, 8))
+
+
+def skips_a_compiled_models_own_loss():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    model = torch.compile(_OwnLoss(4, 3), backend="eager")
+    _skip_in(model, model, (BAD, 8))
+
+
+def skips_a_compiled_loss():
+    @torch.compile(backend="eager")
+    def mean(y, weight):
+        return (y.square() * weight).sum() / weight.sum()  # own
+
+    torch.compiler.reset()
+    model, _ = _model()
+    _skip_in(model, lambda x, weight: mean(model(x), weight), (BAD, 8))
+
+
+def skips_for_what_looks_like_a_mask():
+    class Logs(nn.Linear):
+        def forward(self, x, weight):
+            return super().forward(x) + weight.log()  # own
+
+    torch.manual_seed(0)
+    model = Logs(4, 3)
+    _skip_in(model, lambda *batch: -model(*batch).log_softmax(1).mean(), (BAD, 8))
+
+
+def skips_many_and_recovers():
+    torch.manual_seed(0)
+    model = _OwnLoss(4, 3)
+    _skip_in(model, model, range(BAD, 21))
+
+
 def skips_to_the_end():
     _train(range(BAD, 99), loss_of=_rooted, checks="gradients")
 

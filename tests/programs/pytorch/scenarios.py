@@ -288,15 +288,18 @@ def late_generator():
     )
 
 
-def _grows(call):
-    """It scales its output by the length of a list, which a replay finds longer."""
+def _scaled_once(call):
+    """It scales its output by state that lies outside Python, and is another after the call."""
 
     def forward(self, x, _):
-        EFFECTS.append(None)
-        return self.head(self.body(x)) * len(EFFECTS)
+        return self.head(self.body(x)) * int(os.environ.pop("SCALE", "3"))
+
+    def scaled(x, weight):
+        os.environ["SCALE"] = "2"
+        return call(model, x, weight)
 
     model = Net(forward)
-    return fit(model, functools.partial(call, model))
+    return fit(model, scaled)
 
 
 def other_numbers_in_a_kept_output():
@@ -304,11 +307,11 @@ def other_numbers_in_a_kept_output():
         model.kept = model(x, weight)
         return model.kept / weight
 
-    return _grows(call)
+    return _scaled_once(call)
 
 
 def other_numbers_in_a_dropped_output():
-    return _grows(lambda model, x, weight: (model(x, weight) + 1) / weight)
+    return _scaled_once(lambda model, x, weight: (model(x, weight) + 1) / weight)
 
 
 def inside_backward():
@@ -554,7 +557,7 @@ def _carrying(state, get, put):
 
     def forward(self, x, weight):
         hidden = self.body(x) + get(self)
-        hidden = hidden / weight  # in_a_list in_a_new_dict in_an_object in_a_queue in_place_state
+        hidden = hidden / weight  # carried
         put(self, hidden.detach().sin())
         return self.head(hidden)
 
@@ -596,18 +599,129 @@ def in_place_state():
     return _carrying(torch.ones(16, 8), lambda m: m.state, lambda m, h: m.state.lerp_(h, 0.5))
 
 
-def _in_a_closure(put):
-    """No tape saves it."""
+def in_a_closure():
+    state = torch.ones(8)
+
+    def put(_, hidden):
+        nonlocal state
+        state = hidden
+
+    return _carrying(None, lambda _: state, put)
+
+
+def in_slots():
+    @dataclasses.dataclass(slots=True)
+    class State:
+        hidden: torch.Tensor
+        count: int = 0
+
+    def put(model, hidden):
+        EFFECTS.append(model.state.count)
+        model.state.hidden, model.state.count = hidden, model.state.count + 1
+
+    return _carrying(State(torch.ones(8)), lambda m: m.state.hidden, put)
+
+
+def in_a_library_object():
+    def put(model, hidden):
+        EFFECTS.append(len(model.state.data))
+        model.state.append(hidden)
+
+    return _carrying(collections.UserList([torch.ones(8)]), lambda m: m.state[-1], put)
+
+
+def _counts_in(array):
+    def put(model, _):
+        model.state[0] += 1
+        EFFECTS.append(model.state[0].item())
+
+    return _carrying(array, lambda _: 0, put)
+
+
+def large_array():
+    return _counts_in(np.zeros(1 << 18))
+
+
+def huge_array():
+    """It is too large to copy. Its pages are never touched."""
+    return _counts_in(np.zeros(1 << 25))
+
+
+def switched_setting():
+    """With the other branch, a replay would go wrong too, and at another op."""
+
+    def forward(self, x, weight):
+        if self.settings.divides:
+            return self.head(self.body(x) / weight)  # switched_setting
+        return self.head(self.body(x) * weight.log())
+
+    def call(x, weight):
+        model.settings.divides = True
+        first = model(x, weight)
+        model.settings.divides = False
+        return first + model(x, torch.tensor(2.0))
+
+    model = Net(forward)
+    model.settings = types.SimpleNamespace()
+    return fit(model, call)
+
+
+def advanced_global():
+    def forward(self, x, _):
+        return self.head(self.body(x) / (CALLS - BAD_STEP))  # advanced_global
+
+    def call(x, weight):
+        global CALLS
+        y, CALLS = model(x, weight), CALLS + 1
+        return y
+
+    global CALLS
+    model, CALLS = Net(forward), 0
+    return fit(model, call)
+
+
+def hooked_for_one_call():
+    def call(x, weight):
+        def divide(_, __, output):
+            EFFECTS.append(None)
+            return output / weight  # hooked_for_one_call
+
+        with model[-1].register_forward_hook(divide):
+            return model(x)
+
+    model = network()
+    return fit(model, call)
+
+
+def transformed():
+    def loss_of(weights, x, weight):
+        return torch.func.functional_call(model, weights, x / weight).square().mean()  # transformed
+
+    def step(x, weight):
+        weights = {name: each.detach() for name, each in model.named_parameters()}
+        gradients, loss = torch.func.grad_and_value(loss_of)(weights, x, weight)
+        for name, each in model.named_parameters():
+            each.grad = gradients[name]
+        optimizer.step()
+        return loss
+
+    model = network()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    return model, step
+
+
+def _changes_late(put):
+    """It changes for the first time in the bad step, so no tape has saved it."""
     state = [torch.ones(16, 8)]
-    return _carrying(None, lambda _: state[0], lambda _, h: put(state, h))
+    return _carrying(None, lambda _: state[0], lambda _, h: h.isnan().any() and put(state, h))
 
 
 def closure_replaced():
-    return _in_a_closure(lambda state, h: state.__setitem__(0, h))
+    return _changes_late(lambda state, h: state.__setitem__(0, h))
 
 
 def closure_written():
-    return _in_a_closure(lambda state, h: state[0].lerp_(h, 0.5))
+    return _changes_late(lambda state, h: state[0].lerp_(h, 0.5))
 
 
 def batch_in_place():

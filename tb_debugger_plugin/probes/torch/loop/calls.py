@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
@@ -43,6 +44,10 @@ class Calls:
             self._parts.tape,
         )
         self._helpers: Helpers | None = None
+        # By traced pass, the models that it has called, each as its call found it.
+        self._marked = weakref.WeakKeyDictionary[
+            op_names.PassLog, list[tuple[weakref.ref[nn.Module], Marks]]
+        ]()
 
     @property
     def can_hide(self) -> bool:
@@ -58,18 +63,23 @@ class Calls:
         if self.can_hide:
             return self._call(module, type(module).__name__, (args, kwargs), caller)
         if self._state.mode is Mode.TRACING and not (self._names.depth or self._state.in_backward):
-            return self._trace_model(module, args, kwargs)
+            return self._trace_model(module, args, kwargs, caller)
         return None
 
     def region(self, function: Any, args: Any) -> Leave | None:
-        return self._call(function, function.name, (args, {}), sys._getframe())
+        if self._state.mode is _RECORDING:
+            return self._call(function, function.name, (args, {}), sys._getframe())
+        return self._note_place(sys._getframe()) if self._state.mode is Mode.TRACING else None
 
     def backward(
         self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType
     ) -> Leave | None:
         roots, inputs = args[0], args[4]
+        if not self.can_hide:
+            self._learn_late_changes()
+            return None
         # An edge of the graph, in place of a tensor, would lead a replay into the real one.
-        if not (self.can_hide and all(map(isinstance, (*roots, *inputs), _TENSORS))):
+        if not all(map(isinstance, (*roots, *inputs), _TENSORS)):
             return None
         if not self._parts.alarm.is_armed:
             return self._hide(None, ())
@@ -148,11 +158,33 @@ class Calls:
 
         return leave
 
-    def _trace_model(self, module: nn.Module, args: Any, kwargs: Any) -> Leave:
+    def _note_place(self, caller: FrameType) -> Leave:
+        log, start, mark = (
+            self._names.current,
+            internals.next_sequence_number(),
+            frames.mark(caller),
+        )
+
+        def leave(_: Any) -> None:
+            if mark and start != (end := internals.next_sequence_number()):
+                log.calls.append((range(start, end), mark))
+
+        return leave
+
+    def _learn_late_changes(self) -> None:
+        """A replay comes after the backward pass, and the loop may have changed a model by then."""
+        for reference, marks in self._marked.pop(self._names.current, ()):
+            if (model := reference()) is not None:
+                habits = self._tape.habits.of(model)
+                with internals.quietly():
+                    habits.writes.learn(model, marks)
+                habits.outline = None
+
+    def _trace_model(self, module: nn.Module, args: Any, kwargs: Any, caller: FrameType) -> Leave:
         helpers, habits = Helpers(self._tracer), self._tape.habits.of(module)
         self._helpers = helpers
         helpers.open()
-        recorder = self._parts.recorder
+        recorder, note_place = self._parts.recorder, self._note_place(caller)
         with internals.quietly():
             recorder.enter_model(module, args, kwargs)
 
@@ -160,6 +192,7 @@ class Calls:
             with internals.quietly():
                 recorder.leave_model(output)
             helpers.close()
+            note_place(output)
 
         habits.traced_calls += 1
         if self._state.is_replaying or habits.traced_calls > _LEARNING_CALLS:
@@ -176,6 +209,7 @@ class Calls:
                 self._tape.note_written(module, given)
                 habits.writes.learn(module, marks)
             habits.outline = None
+            self._marked.setdefault(self._names.current, []).append((weakref.ref(module), marks))
             if habits.traced_calls == 1:
                 habits.draws_on_host, habits.generators = False, generators_near(module)
             # An evaluation draws nothing, though the training around it does.

@@ -340,8 +340,7 @@ class LoopEvents:
             # It has the model inside it, whose calls began the steps until now.
             self._training.begin_step_at_op()
         self._begin_step_if_first(args)
-        is_taped = self.probe_state.mode is Mode.RECORDING
-        return self._calls.region(region, args) if is_taped else None
+        return self._calls.region(region, args)
 
     def _begin_step_if_first(self, args: Sequence[Any]) -> None:
         """In a program with no modules, a call that builds a graph begins a step."""

@@ -37,7 +37,7 @@ class HarmChecks:
         self._reporter, self._alarm, self._parts = reporter, reporter.alarm, trace.parts
         self._steps, self._state, self._search = trace.parts.steps, state, search
         self._reader, self._verdicts, self.report = reader, verdicts, verdicts.report
-        self._evaluation = Evaluation(reporter, trace, search)
+        self._tracer, self._evaluation = trace, Evaluation(reporter, trace, search)
         # A NaN in an output is harm only if the program turns out never to train.
         self._harmed_output: tuple[Harm, int] | None = None
         # Called once, with whether the loop is over.
@@ -52,6 +52,11 @@ class HarmChecks:
             return self._search.in_abandoned_loss()
         # No line has given a loss yet.
         return harms.in_abandoned_loss(self._evaluation.last_number())
+
+    def was_given_up_after_harm(self) -> bool:
+        """Nothing is tracked then, so a test of the loss is the only sign of such a step."""
+        is_open = self._steps.trains and self._steps.key is TRAIN and not self._steps.had_backward
+        return is_open and self._tracer.has_tested and not self._alarm.is_armed
 
     def end_pass(self, is_last: bool = False) -> None:
         if check := self.before_pass_ends:
@@ -222,6 +227,8 @@ class HarmChecks:
             self._reporter.note_training()
             self._verdicts.hold(harm)
             self._search.provenance.forget_loss()
+        elif self.was_given_up_after_harm():
+            steps.note_training()
         elif steps.trains and self._alarm.is_armed:
             self.report(self._evaluation.harm())
 

@@ -50,6 +50,7 @@ class TapeReader:
         self.had_news = False
         self._tracer, self._state, self._search, self._peers = tracer, state, search, peers
         self._tape, self._provenance = tracer.parts.tape, search.provenance
+        self._steps = tracer.parts.steps
         self._origins = Origins(tracer.parts.names, search.provenance, search.exchange)
 
     def read(
@@ -78,13 +79,18 @@ class TapeReader:
                 numbers = tape.summaries.read()
         unread = tape.unread
         is_urgent = is_bad and (self._origins.take(unread, numbers) or need is Need.IF_ANY)
+        is_open = is_bad and not (is_sure or need is Need.NEVER or self._steps.had_backward)
+        if is_open and self._origins.has_bad_loss(unread):
+            # The program is giving the step up, so what looked like a mask was none.
+            need, is_sure = Need.FORWARD, True
         if is_bad or self._provenance.writes.entries:
             with internals.quietly():
                 self._origins.resolve(unread, numbers, is_sure or is_urgent)
             is_urgent &= any(each.is_unintended for entry in unread for each in entry.origins)
         self.had_news = is_urgent
         if need is not Need.NEVER and (is_sure or is_urgent) and tape.tensors.holds_leaves:
-            harm = self._replay(need)
+            with internals.untransformed():
+                harm = self._replay(need)
         tape.cut(keep, was_finite=not (is_bad or self._provenance.writes.entries))
         return harm
 

@@ -167,7 +167,7 @@ class Training:
             return False
         if not self.names.loss_lines or self.tape.has_new_number_from(self.names.loss_lines):
             self.reader.read()
-        return self.checks.abandoned_loss() is not None
+        return self.checks.abandoned_loss() is not None or self.checks.was_given_up_after_harm()
 
     def check_output(self, output: Any) -> None:
         """Of an outermost call. A teacher's goes into the loss, and need not be read."""

@@ -216,11 +216,11 @@ class Verdicts:
         updates = self._updates.made_before(step, self._state.optimizers)
         is_late = step < self._steps.number
         has_moved = is_late and self._updated_at == step
-        # Another release of a trainer may keep its counters elsewhere.
-        with tolerating():
-            counts = trainer_counts(harm.is_in_evaluation, is_late, int(has_moved))
-            return replace(counts, updates=updates)
-        return Counts(updates)
+        tested = self._steps.tested
+        if tested and tested[0] == step and not harm.is_in_evaluation:
+            return replace(tested[1], updates=updates)
+        counts = trainer_counts(harm.is_in_evaluation, is_late, int(has_moved))
+        return replace(counts, updates=updates)
 
     def _with_context(self, harm: Harm) -> Harm:
         """It may fail, as for lack of memory, and the finding is then told without."""

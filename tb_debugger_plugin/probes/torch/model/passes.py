@@ -7,7 +7,9 @@ at the first outermost module call after a backward pass.
 import contextlib
 from collections.abc import Callable, Iterator
 
+from tb_debugger_plugin.messages.whereabouts import Counts
 from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN, StepCounter
+from tb_debugger_plugin.probes.torch.model.trainers import has_trainer, trainer_counts
 
 
 class Passes(StepCounter):
@@ -21,6 +23,8 @@ class Passes(StepCounter):
         self.accumulates = False
         # The latest step that had a backward pass. Its gradients stay until they are cleared.
         self.gradient_step = 0
+        # The latest step whose loss the program tested, with its trainer's counters at that time.
+        self.tested: tuple[int, Counts] | None = None
 
     def starts_at(self, module: int) -> bool:
         """Whether an outermost call of the module with this id begins a new pass."""
@@ -51,6 +55,11 @@ class Passes(StepCounter):
         is_renumbered = self.note_training(restart=restart)
         self.gradient_step = self.number
         return is_renumbered
+
+    def note_test(self) -> None:
+        """If the program gives the step up, that shows only once its trainer has gone on."""
+        if has_trainer() and (self.tested is None or self.tested[0] != self.number):
+            self.tested = self.number, trainer_counts(False, False, 0)
 
     def note_update(self) -> None:
         self.had_update, self.awaits_update = True, False

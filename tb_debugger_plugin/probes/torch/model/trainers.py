@@ -1,4 +1,4 @@
-"""Reads the counters of the trainer that is running a step. It is for findings, and is slow."""
+"""Reads the counters of the trainer that is running a step."""
 
 import sys
 from types import FrameType
@@ -6,6 +6,7 @@ from typing import Any
 
 from tb_debugger_plugin.messages.whereabouts import Counts
 from tb_debugger_plugin.probes.support import variables
+from tb_debugger_plugin.probes.support.error_boundary import tolerating
 
 _TRAINERS = {
     "transformers.trainer": "transformers",
@@ -14,8 +15,20 @@ _TRAINERS = {
 }
 
 
+def has_trainer() -> bool:
+    """Whether one has been imported. This is quick."""
+    return not sys.modules.keys().isdisjoint(_TRAINERS)
+
+
 def trainer_counts(is_evaluation: bool, is_late: bool, updates_since: int) -> Counts:
     """`is_late` if the step is over, and the trainer has gone on to the next."""
+    # Another release of a trainer may keep its counters elsewhere.
+    with tolerating():
+        return _counts(is_evaluation, is_late, updates_since)
+    return Counts()
+
+
+def _counts(is_evaluation: bool, is_late: bool, updates_since: int) -> Counts:
     name, trainer = _running_trainer()
     if trainer is None:
         return Counts()

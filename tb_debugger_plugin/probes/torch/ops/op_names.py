@@ -14,7 +14,7 @@ import torch
 from tb_debugger_plugin.messages.graph import INPUT, Frame, Op, Output, Phase, Stack, TensorId
 from tb_debugger_plugin.probes.steps import SETUP, Numbering
 from tb_debugger_plugin.probes.support import frames
-from tb_debugger_plugin.probes.torch import elements
+from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, ROOT, ModelState, Scope
 from tb_debugger_plugin.probes.torch.model.passes import Passes
 from tb_debugger_plugin.probes.torch.ops.creators import Creator, Creators
@@ -43,6 +43,11 @@ class PassLog:
     @functools.cached_property
     def numbering(self) -> Numbering:
         return Numbering()
+
+    @functools.cached_property
+    def calls(self) -> list[tuple[range, frames.Mark]]:
+        """Those that a fast step would not look into: the nodes that each made, and its place."""
+        return []
 
     def is_late(self, position: int) -> bool:
         """Whether the op with this number, counted from 1, ran after the backward pass."""
@@ -112,6 +117,10 @@ class OpNames:
                 return
             stack = _stack_of(self.creators.of(node))
             self.loss_lines.update([each[:2] for each in stack if not each.library][-1:])
+            # A fast step has only the line of the call that holds the op.
+            number = internals.sequence_number(node)
+            calls = (mark for nodes, mark in self.current.calls if number in nodes)
+            self.loss_lines.update(frames.frame_at(each)[:2] for each in calls)
             # The program may test its loss before it, or a trainer, scales that for accumulation.
             before = [each for each, _ in node.next_functions if each is not None]
             is_scaling = type(node).__name__.startswith(_SCALINGS + _VIEWS) and len(before) == 1

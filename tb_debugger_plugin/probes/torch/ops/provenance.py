@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,6 +151,11 @@ class Provenance:
 
     def note_loss(self, loss: Operand) -> None:
         self.last_loss = loss
+
+    def note_if_loss(self, tensor: Tensor, site: OpRun, lines: Container[tuple[str, int]]) -> None:
+        """It is not finite. `lines` are those that have given a loss before."""
+        if tensor.ndim == 0 and site.op.line and site.op.line[:2] in lines:
+            self.note_loss(self.operand(tensor, site))
 
     def note_allocation(self, tensor: Tensor, site: OpRun) -> None:
         newest = self.newest

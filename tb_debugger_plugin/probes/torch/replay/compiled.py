@@ -163,6 +163,7 @@ class Region:
                     parts.provenance.arrive(site, tensor, Origin.RECEIVED)
                 else:
                     parts.provenance.arrive(site, tensor, Origin.OPAQUE, self.name)
+                parts.provenance.note_if_loss(tensor, site, parts.names.loss_lines)
 
 
 class _Input:

@@ -227,9 +227,7 @@ class Replay:
             if any(map(elements.bad_kinds, uncopied)):
                 return False
             self.exactness.inexact_steps.add(entry.step)
-        for tensor, content in state.copies():
-            self._undo.overwrite(tensor, content)
-        state.restore(module, self._stand_ins.of_attribute, self._rewind.may_write)
+        self._rewind.set_state(module, state)
         return True
 
     def _leaves_after(self, call: CallEntry) -> list[Tensor]:
@@ -265,6 +263,10 @@ class Replay:
                         kinds = elements.bad_kinds(tensor)
                     if (bool(real), real & NAN) != (bool(kinds), kinds & NAN):
                         return Failure.DIFFERED
+                    if tensor is not None and kinds and type(entry) is CallEntry:
+                        # The line of the op inside is unknown if that was compiled.
+                        site, lines = OpRun(entry.op, entry.step), self._parts.names.loss_lines
+                        self._parts.provenance.note_if_loss(tensor, site, lines)
         for ref, result in zip(entry.outputs, results, strict=False):
             if ref and isinstance(result, Tensor):
                 self._stand_ins.replayed[ref] = result

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from tb_debugger_plugin.probes.torch import dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
@@ -19,6 +19,7 @@ from tb_debugger_plugin.probes.torch.tape.entries import (
     Entry,
 )
 from tb_debugger_plugin.probes.torch.tape.modules.state import ModuleState
+from tb_debugger_plugin.probes.torch.tape.modules.variables import Variable
 from tb_debugger_plugin.probes.torch.tape.origins import publish
 from tb_debugger_plugin.probes.torch.tape.randomness import (
     GeneratorState,
@@ -44,12 +45,10 @@ class Rewind:
         self.undo, self.stand_ins = Undo(), StandIns(tracer.parts.tape.tensors)
         # Leaves that an entry should have written again, and did not.
         self.stale: set[Memory] = set()
-        # The ids of the generators and containers that calls have saved. They are put back.
-        self._writable: set[int] = set()
-        self._surroundings: Surroundings | None = None
         self.real_state = {held.name: held.tensor for held in state.tensors()}
         self.real_gradients = [(each, each.grad) for each in state.parameters() if each.is_leaf]
         self._tracer, self._parts, self._state, self._entries = tracer, tracer.parts, state, entries
+        self._saved = Surroundings()
 
     @contextlib.contextmanager
     def rewound(self, observer: Observer) -> Iterator[Callable[[int], None]]:
@@ -76,44 +75,60 @@ class Rewind:
     def set_generators(self, states: Sequence[GeneratorState]) -> None:
         """As a call found them. Call it `quietly`."""
         for each in states:
-            if self.may_write(each.generator):
+            if not self._saved.is_shared(each.generator):
                 each.restore()
 
-    def may_write(self, item: Any) -> bool:
-        """Of one that a call has saved. Not if another thread may be using it."""
-        return id(item) in self._writable
+    def set_state(self, model: nn.Module, state: ModuleState) -> None:
+        """As a call found it, but for what another thread may be using. Call it `quietly`."""
+        for tensor, content in state.copies():
+            self.undo.overwrite(tensor, content)
+        state.restore(model, self._stand_in)
+        for variable, contents in state.contents:
+            contents.restore(self._stand_in, self._saved.is_shared)
+            if self._may_set(variable):
+                variable.set(self._stand_in(contents.value))
 
     def is_stale(self, tensor: Tensor, state: ModuleState) -> bool:
         """Whether the replay found it as the real call had left it, and not as that had found it.
 
         That shows once the replayed call has written it, or its place, again.
         """
-        assert self._surroundings is not None
         if self.undo.was_written(tensor):
             return True
         key = internals.memory_key(tensor)
         saved = elements.all_floats([*state.tensors(), *(each for each, _ in state.copies())])
-        replaced = elements.all_floats(self._surroundings.replaced_tensors())
+        replaced = elements.all_floats(self._saved.replaced_tensors())
         return key in set(map(internals.memory_key, replaced)) - set(
             map(internals.memory_key, saved)
         )
+
+    def _may_set(self, variable: Variable) -> bool:
+        """Any thread may assign a global or a closure's variable, with no sign that it does."""
+        return variable.is_attribute or not self._saved.has_other_threads
+
+    def _stand_in(self, item: Any) -> Any:
+        if type(item) is tuple:
+            return tuple(map(self._stand_in, item))
+        is_tensor = type(item) in (Tensor, nn.Parameter)
+        return self.stand_ins.of_attribute(item) if is_tensor else self._saved.guarded(item)
 
     def _set_aside(self) -> contextlib.ExitStack:
         """What it gives puts everything back as it closes."""
         calls = [each for each in self._entries if isinstance(each, CallEntry)]
         modules = [module for _, module in self._state.modules()]
-        with Surroundings() as saved:
+        variables = [each for call in calls if call.state for each in call.state.contents]
+        with self._saved as saved:
+            for variable, _ in variables:
+                if self._may_set(variable):
+                    saved.callback(variable.set, variable.get())
             for each in (*modules, *(call.function() for call in calls)):
                 saved.add(each)
             for call in calls:
                 saved.add(call.arguments)
-            generators = [each.generator for call in calls for each in call.generators]
-            holders = [each for call in calls if call.state for each in call.state.holders()]
-            for each in generators + holders:
-                if not saved.is_shared(each):
-                    saved.add(each)
-                    self._writable.add(id(each))
-            self._surroundings = saved
+            for each in (each for call in calls for each in call.generators):
+                saved.add(each.generator)
+            for each in (each for _, contents in variables for each in contents.parts()):
+                saved.add(each)
             states = [each.random for each in self._entries if each.random]
             own = {generator for each in states for generator, _ in each.own}
             saved.callback(RandomState({d for each in states for d in each.devices}, own).restore)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.memory import View
 from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failure
-from tb_debugger_plugin.probes.torch.replay.surroundings import Tripwire, is_iterator
+from tb_debugger_plugin.probes.torch.replay.surroundings import Tripwire
 from tb_debugger_plugin.probes.torch.tape.entries import CallEntry, Entry
 from tb_debugger_plugin.probes.torch.tape.references import Ref
 from tb_debugger_plugin.probes.torch.tape.tensors import Tensors
@@ -44,9 +44,7 @@ class StandIns:
             tensor.requires_grad_()
         return tensor
 
-    def of_attribute(self, real: Any) -> Any:
-        if type(real) not in (Tensor, nn.Parameter):
-            return Tripwire(real) if is_iterator(real) else real
+    def of_attribute(self, real: Tensor) -> Tensor:
         ref = self._tensors.known(real)
         if ref in self.replayed:
             return self.replayed[ref]

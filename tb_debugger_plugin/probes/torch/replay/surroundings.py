@@ -1,30 +1,31 @@
 """The Python state that a module's `forward` can reach, saved so that a replay leaves no mark."""
 
 import contextlib
-import dis
 import functools
 import inspect
 import threading
 import traceback
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from tb_debugger_plugin.probes.support.frames import is_users, of_other_threads
+from tb_debugger_plugin.probes.support.frames import is_users, is_users_class, of_other_threads
 from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.reach import is_users_class, is_users_object
+from tb_debugger_plugin.probes.torch.fields import fields_of
+from tb_debugger_plugin.probes.torch.reach import names_in
 from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failure
 from tb_debugger_plugin.probes.torch.tape.randomness import GeneratorState, is_generator
 
 _MAX_NESTING = 4
 # Of a longer container, the items themselves are data, and are not looked into.
 _MAX_ITEMS = 256
-_MAX_ARRAY_BYTES = 1 << 20
+# Small arrays are all copied, and larger ones while there is room. The rest cannot be written.
+_SMALL_ARRAY_BYTES, _MAX_ARRAY_BYTES = 1 << 20, 128 << 20
 _CLASS_DATA = (type(None), bool, int, float, list, dict, set, np.ndarray)
 
 
@@ -59,6 +60,8 @@ class Surroundings(contextlib.ExitStack):
         self._seen: dict[int, Any] = {}
         # Each dictionary, list or the like, with what it held.
         self._held: list[tuple[Any, Any]] = []
+        self._copied: set[int] = set()
+        self._room = _MAX_ARRAY_BYTES
         self._classes: set[type] = set()
         # To put these back would undo what another thread does meanwhile.
         self._shared = _in_other_threads()
@@ -92,8 +95,8 @@ class Surroundings(contextlib.ExitStack):
     def _add_object(self, item: Any, depth: int) -> None:
         if is_generator(item):
             self.callback(GeneratorState(item).restore)
-        elif is_users_object(item):
-            self._add_table(vars(item), depth)
+        elif (fields := fields_of(item)) is not None:
+            self._add_table(fields, depth)
             self._add_methods(type(item), depth)
 
     def _add_all(self, items: Iterable[Any], depth: int) -> None:
@@ -128,10 +131,23 @@ class Surroundings(contextlib.ExitStack):
                         )
 
     def _add_array(self, array: Any) -> None:
-        if array.flags.writeable and array.nbytes <= _MAX_ARRAY_BYTES:
+        is_small = array.nbytes <= _SMALL_ARRAY_BYTES
+        if array.flags.writeable and (is_small or array.nbytes <= self._room):
+            self._room -= 0 if is_small else array.nbytes
+            self._copied.add(id(array))
             self.callback(np.copyto, array, array.copy())
 
-    def _add_table(self, table: dict[Any, Any], depth: int) -> None:
+    def guarded(self, item: Any) -> Any:
+        """Itself, unless a replay could change it in a way that is not put back."""
+        if _is_iterator(item):
+            return Tripwire(item)
+        is_open = issubclass(type(item), np.ndarray) and item.flags.writeable
+        if is_open and not (id(item) in self._copied or self.is_shared(item)):
+            item = item.view()
+            item.flags.writeable = False
+        return item
+
+    def _add_table(self, table: MutableMapping[Any, Any], depth: int) -> None:
         saved = dict(table)
         self._held.append((table, saved))
 
@@ -148,8 +164,8 @@ class Surroundings(contextlib.ExitStack):
         self.callback(restore)
         self._add_all(saved.values(), depth - 1)
         for key, value in saved.items():
-            if is_iterator(value):
-                table[key] = Tripwire(value)
+            if (guarded := self.guarded(value)) is not value:
+                table[key] = guarded
 
     def _add_collection(self, items: Any, depth: int) -> None:
         saved = list(items)
@@ -169,8 +185,8 @@ class Surroundings(contextlib.ExitStack):
         if type(plain) is not types.FunctionType or not is_users[plain.__code__.co_filename]:
             return
         names, code = plain.__globals__, plain.__code__
-        stored = _names(code, "STORE_GLOBAL") | _names(code, "STORE_DEREF")
-        for name in (_names(code, "LOAD_GLOBAL") | _names(code, "STORE_GLOBAL")) & names.keys():
+        stored = names_in(code, "STORE_GLOBAL") | names_in(code, "STORE_DEREF")
+        for name in (names_in(code, "LOAD_GLOBAL") | names_in(code, "STORE_GLOBAL")) & names.keys():
             assign = functools.partial(names.__setitem__, name)
             self._add_variable(names[name], assign, depth, name in stored)
         for name, cell in zip(code.co_freevars, plain.__closure__ or (), strict=True):
@@ -181,12 +197,12 @@ class Surroundings(contextlib.ExitStack):
     def _add_variable(
         self, value: Any, assign: Callable[[Any], None], depth: int, is_assigned: bool
     ) -> None:
-        if is_assigned or is_iterator(value):
+        self.add(value, depth - 1)
+        guarded = self.guarded(value)
+        if is_assigned or guarded is not value:
             self.callback(assign, value)
             self._held.append(({}, {None: value}))
-        if is_iterator(value):
-            assign(Tripwire(value))
-        self.add(value, depth - 1)
+            assign(guarded)
 
     def replaced_tensors(self) -> Iterator[Tensor]:
         """Those whose place has been, or may have been, written since."""
@@ -195,6 +211,11 @@ class Surroundings(contextlib.ExitStack):
                 yield from elements.tensors_in([v for k, v in saved.items() if now.get(k) is not v])
             elif _differ(now, saved):
                 yield from elements.tensors_in(saved)
+
+    @property
+    def has_other_threads(self) -> bool:
+        """That run the program's own code."""
+        return bool(self._shared)
 
     def is_shared(self, item: Any) -> bool:
         """Whether another thread may be using it, so that it is left alone."""
@@ -205,7 +226,7 @@ def _differ(items: Any, saved: list[Any]) -> bool:
     return len(items) != len(saved) or any(a is not b for a, b in zip(items, saved, strict=True))
 
 
-def is_iterator(item: Any) -> bool:
+def _is_iterator(item: Any) -> bool:
     """A file is one too, but a `forward` that has one writes to it."""
     kind = type(item)
     is_source = issubclass(kind, DataLoader) or (hasattr(kind, "__next__") and kind is not Tripwire)
@@ -219,14 +240,6 @@ def _in_other_threads() -> set[int]:
         for frame, _ in traceback.walk_stack(innermost):
             if is_users[frame.f_code.co_filename]:
                 own = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
-                tables = [vars(each) for each in own if is_users_object(each)]
+                tables = list(filter(None, map(fields_of, own)))
                 found += [*own, *(t.get(name) for t in tables for name in frame.f_code.co_names)]
     return set(map(id, found))
-
-
-@functools.lru_cache(maxsize=1_024)
-def _names(code: types.CodeType, operation: str) -> frozenset[str]:
-    """Those that it uses in this way, in the functions inside it too."""
-    own = {each.argval for each in dis.get_instructions(code) if each.opname == operation}
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return frozenset(own.union(*(_names(each, operation) for each in inner)))

@@ -1,7 +1,7 @@
 """What is on a tape."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -63,6 +63,14 @@ class Entry:
     @property
     def stack(self) -> Stack:
         return frames.stack_at(self.marks)
+
+    def gives_number_at(self, lines: Container[tuple[str, int]], slots: Iterable[int]) -> bool:
+        """Whether it is on one of the user's lines, and one of these outputs has no dimensions."""
+        outputs = (self.outputs[slot] for slot in slots)
+        if not any(ref and ref.view and not ref.view.shape for ref in outputs):
+            return False
+        own = [each[:2] for each in self.stack if not each.library]
+        return bool(own) and own[-1] in lines
 
 
 class OpEntry(Entry):

@@ -63,6 +63,11 @@ class Origins:
                 self._places.add(place)
         return is_new
 
+    def has_bad_loss(self, entries: Sequence[Entry]) -> bool:
+        """Of entries that it has taken."""
+        lines = self._names.loss_lines
+        return any(each.gives_number_at(lines, each.bad) for each in entries if each.bad)
+
     def resolve(self, entries: Sequence[Entry], numbers: Sequence[float], thorough: bool) -> None:
         """Give provenance to all that they left non-finite, and take it from what they mended."""
         self._is_thorough = thorough

@@ -103,12 +103,8 @@ class Tape:
         """Whether one of these lines has given a single number since this was last asked."""
         self.catch_up()
         asked, self._asked = self._asked, self.serial
-        for entry in itertools.takewhile(lambda each: each.serial > asked, reversed(self.entries)):
-            if any(ref and ref.view and not ref.view.shape for ref in entry.outputs):
-                own = [each[:2] for each in entry.stack if not each.library]
-                if own and own[-1] in lines:
-                    return True
-        return False
+        new = itertools.takewhile(lambda each: each.serial > asked, reversed(self.entries))
+        return any(each.gives_number_at(lines, range(len(each.outputs))) for each in new)
 
     def follows(self, item: Any) -> bool:
         """Whether a view of it has to be on the tape."""

@@ -215,6 +215,8 @@ class OpTracer(internals.DispatchMode):
             # The program may now return, and drop the model that a replay needs.
             self.has_tested = True
             self._tape.hold_modules()
+            if steps.key is TRAIN:
+                steps.note_test()
 
     def _defers_to(self, operator: Operator, types: Sequence[type]) -> bool:
         """A DTensor's op comes back as ops on this rank's shard, and the collectives between."""

@@ -128,8 +128,8 @@ class OpChecks:
         is_late = parts.names.current.is_late(len(parts.names.log))
         run = OpRun(op, parts.steps.number, gradient_of, is_late, parts.recorder.latest)
         provenance.record(run, operator, bound, bad, overwritten)
-        if 0 in bad and bad[0].ndim == 0 and op.line and op.line[:2] in parts.names.loss_lines:
-            provenance.note_loss(provenance.operand(bad[0], OpRun(op, parts.steps.number)))
+        if 0 in bad:
+            provenance.note_if_loss(bad[0], OpRun(op, parts.steps.number), parts.names.loss_lines)
         if operator.written and parts.steps.had_update:
             provenance.note_write_after_update()
 

@@ -1,4 +1,4 @@
-"""Saves what a module keeps in lists, dictionaries, arrays and objects of the program's own."""
+"""Saves the state that a model keeps in lists, dictionaries, arrays and other objects."""
 
 import collections
 import operator
@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
-from tb_debugger_plugin.probes.torch import reach
+from tb_debugger_plugin.probes.torch import elements
+from tb_debugger_plugin.probes.torch.fields import fields_of
 
 _MAX_NESTING = 4
 # A longer container is a log or a data set.
@@ -17,8 +18,6 @@ _MAX_ITEMS = 256
 _MAX_VISITS, _MAX_ARRAY_BYTES = 2_048, 1 << 20
 _TABLES = dict, collections.OrderedDict, collections.defaultdict
 _SEQUENCES = list, collections.deque
-# An object of the program's own class is more than its attributes, if it is one of these.
-_NOT_OBJECTS = nn.Module, Tensor, dict, list, tuple, set, collections.deque
 
 
 class Contents:
@@ -34,20 +33,23 @@ class Contents:
         self._visits = self._array_bytes = 0
         self._add(value, _MAX_NESTING)
 
-    def holders(self) -> Iterator[Any]:
-        """What `restore` writes to."""
-        return (holder for holder, _ in self._saved.values())
+    def parts(self) -> Iterator[Any]:
+        """What `restore` writes to, and what it puts there."""
+        yield self.value
+        for holder, old in self._saved.values():
+            yield holder
+            yield from old.values() if type(old) is dict else old if type(old) is list else ()
 
     def has_changed(self) -> bool:
         return not all(_is_same(holder, old) for holder, old in self._saved.values())
 
-    def restore(self, replace: Callable[[Any], Any], may_write: Callable[[Any], bool]) -> None:
+    def restore(self, replace: Callable[[Any], Any], is_shared: Callable[[Any], bool]) -> None:
         """Each item gives way to what `replace` gives for it."""
         for holder, old in self._saved.values():
-            if not may_write(holder):
+            if is_shared(holder):
                 continue
             if type(old) is dict:
-                table = holder if type(holder) in _TABLES else vars(holder)
+                table = holder if type(holder) in _TABLES else fields_of(holder) or {}
                 for key in table.keys() - old.keys():
                     del table[key]
                 table.update({key: replace(item) for key, item in old.items()})
@@ -86,8 +88,8 @@ def _copy(item: Any) -> Any:
     kind = type(item)
     if kind in _TABLES or kind in _SEQUENCES:
         return None if len(item) > _MAX_ITEMS else dict(item) if kind in _TABLES else list(item)
-    is_own = not issubclass(kind, _NOT_OBJECTS) and reach.is_users_object(item)
-    return _copy(vars(item)) if is_own else None
+    fields = None if kind in elements.ATOMS else fields_of(item)
+    return None if fields is None or len(fields) > _MAX_ITEMS else dict(fields)
 
 
 def _is_same(holder: Any, old: Any) -> bool:

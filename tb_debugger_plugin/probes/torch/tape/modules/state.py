@@ -12,9 +12,9 @@ from torch.jit import ScriptModule
 
 from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.tape.modules.contents import Contents, ContentsById
+from tb_debugger_plugin.probes.torch.tape.modules.variables import OWN_TO_PYTORCH, Variable
 from tb_debugger_plugin.probes.torch.tape.modules.writes import (
     MAX_SAVED_BYTES,
-    OWN_TO_PYTORCH,
     SMALL_BUFFER,
     Writes,
     is_plain,
@@ -42,8 +42,8 @@ class Outline(NamedTuple):
     with_buffers: list[tuple[weakref.ref[nn.Module], bool]]
     # Each weight that its calls write, by module and name, and whether that is copied.
     written: list[tuple[weakref.ref[nn.Module], str, bool]]
-    # Each attribute whose contents they change, and whether they write its tensors in place.
-    carried: list[tuple[weakref.ref[nn.Module], str, bool]]
+    # Each variable that changes before a replay, and whether its tensors are written in place.
+    variables: list[tuple[Variable, bool]]
     # Those of its other weights' versions, from when saving is first put off.
     counters: list[Tensor] | None = None
 
@@ -65,12 +65,7 @@ class Outline(NamedTuple):
             for (i, name), is_copied in writes.weights.items()
             if i < len(modules) and _PARAMETERS(tables[i]).get(name) is not None
         ]
-        attributes = [
-            (weakref.ref(modules[i]), name, is_written)
-            for (i, name), is_written in writes.attributes.items()
-            if i < len(modules)
-        ]
-        return cls(made_at, devices, with_buffers, weights, attributes)
+        return cls(made_at, devices, with_buffers, weights, list(writes.variables.values()))
 
     def without_written(self, weights: list[Tensor], get: _GetWeight) -> list[Tensor]:
         if not self.written:
@@ -92,7 +87,7 @@ class ModuleState:
 
     __slots__ = (
         *("_tensors", "_copies", "_forwards", "_layouts", "_values", "_versions", "_weights"),
-        *("_contents", "has_ended", "is_saved", "outline"),
+        *("contents", "has_ended", "is_saved", "outline"),
     )
 
     def __init__(self, outline: Outline) -> None:
@@ -108,8 +103,8 @@ class ModuleState:
         for reference, name, is_copied in outline.written:
             if is_copied and (weight := _own_weight(reference(), name)) is not None:
                 self._tensors.append((reference, name, weight))
-        self._contents: list[tuple[weakref.ref[nn.Module], str, Contents]] = []
-        written = self._save_contents() if outline.carried else ()
+        self.contents: list[tuple[Variable, Contents]] = []
+        written = self._save_contents() if outline.variables else ()
         self._copies = self._copy_tensors(written) if self._tensors or written else ()
 
     def save(self, modules: list[Any]) -> None:
@@ -130,7 +125,7 @@ class ModuleState:
         self._layouts, self._values, self.is_saved = layouts, values, True
 
     def is_current(self, root: nn.Module) -> bool:
-        now = ModuleState(self.outline._replace(with_buffers=[], carried=[]))
+        now = ModuleState(self.outline._replace(with_buffers=[], variables=[]))
         now.save(internals.module_tree(root))
         ids = [list(map(id, itertools.chain(*each._values))) for each in (self, now)]
         return ids[0] == ids[1] and self._weights == now._weights
@@ -170,30 +165,20 @@ class ModuleState:
         """Those among the attributes, such as a hidden state."""
         for values in self._values:
             yield from _tensors_in(values)
-        for _, _, contents in self._contents:
+        for _, contents in self.contents:
             yield from contents.tensors
 
-    def holders(self) -> list[Any]:
-        """The containers that `restore` writes to. The model may have dropped them since."""
-        return [each for _, _, contents in self._contents for each in contents.holders()]
-
-    def restore(
-        self, root: nn.Module, replace: Callable[[Any], Any], may_write: Callable[[Any], bool]
-    ) -> None:
+    def restore(self, root: nn.Module, replace: Callable[[Any], Any]) -> None:
         """Give the module these attributes and tensors, or what `replace` gives for each."""
         modules = internals.module_tree(root)
         for module, (names, _), values in zip(modules, self._layouts, self._values, strict=True):
-            vars(module).update(zip(names, _replaced(values, replace), strict=True))
+            vars(module).update(zip(names, map(replace, values), strict=True))
         for place, forward in self._forwards:
             vars(modules[place])["forward"] = forward
         for reference, name, tensor in self._tensors:
             if (module := reference()) is not None:
                 weights, buffers = internals.own_tensors(module)
                 (weights if name in weights else buffers)[name] = replace(tensor)
-        for reference, name, contents in self._contents:
-            contents.restore(lambda item: _replaced(item, replace), may_write)
-            if (module := reference()) is not None:
-                vars(module)[name] = _replaced(contents.value, replace)
 
     def copies(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each tensor that the call may write, with a copy of what it held."""
@@ -205,15 +190,14 @@ class ModuleState:
     def _save_contents(self) -> list[Tensor]:
         """Gives the tensors among them that the call will write."""
         written, room, saved = [], MAX_SAVED_BYTES, ContentsById()
-        for reference, name, is_written in self.outline.carried:
-            if name in (table := getattr(reference(), "__dict__", {})):
-                contents = saved.of(table[name])
-                with internals.plainly():
-                    size = sum(each.numel() * each.element_size() for each in contents.tensors)
-                if size <= room:
-                    room -= size
-                    self._contents.append((reference, name, contents))
-                    written += contents.tensors if is_written else []
+        for variable, is_written in self.outline.variables:
+            contents = saved.of(variable.get())
+            with internals.plainly():
+                size = sum(each.numel() * each.element_size() for each in contents.tensors)
+            if size <= room:
+                room -= size
+                self.contents.append((variable, contents))
+                written += contents.tensors if is_written else []
         return written
 
     def _copy_tensors(self, more: Sequence[Tensor]) -> list[tuple[list[Tensor], Tensor]]:
@@ -256,9 +240,3 @@ def _tensors_in(values: tuple[Any, ...]) -> Iterator[Tensor]:
             yield from _tensors_in(each)
         elif type(each) is Tensor:
             yield each
-
-
-def _replaced(item: Any, replace: Callable[[Any], Any]) -> Any:
-    if type(item) is tuple:
-        return tuple(_replaced(each, replace) for each in item)
-    return replace(item)

@@ -1,9 +1,10 @@
-"""Learns from traced calls what a model writes as it runs, so that fast calls save only that.
+"""Learns from traced steps what changes between a model's call and its replay, to save only that.
 
-A `forward` may clamp a temperature, move a momentum encoder, or carry a hidden state in a list.
+A `forward` may clamp a temperature, move a momentum encoder, or carry a hidden state in a list. A
+loop may switch a setting, or take off a hook, before its backward pass.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import torch
@@ -11,14 +12,14 @@ from torch import Tensor, nn
 
 from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.tape.modules.contents import Contents, ContentsById
+from tb_debugger_plugin.probes.torch.tape.modules.variables import Variable, variables_of
 
-# A module's place among all inside the root, and the name of one of its weights or attributes.
+# A module's place among all inside the root, and the name of one of its weights.
 Place: TypeAlias = tuple[int, str]
 
-OWN_TO_PYTORCH = vars(nn.Module()).keys() - {"training"}
 # A larger buffer is copied only if a traced call has changed it. Versions would not tell.
 SMALL_BUFFER = 1 << 14
-# Of the weights that are copied before each call, and again of the tensors in its attributes.
+# Of the weights that are copied before each call, and again of the tensors in its variables.
 MAX_SAVED_BYTES = 16 << 20
 # Anything else might lead back to the module, and keep a model alive that the program has dropped.
 _PLAIN = (type(None), bool, int, float, str, Tensor)
@@ -30,13 +31,13 @@ def is_plain(value: Any) -> bool:
 
 
 class Marks:
-    """What tells whether a call changes the model. Make it `quietly`."""
+    """What tells whether a model has changed. Make it `quietly`."""
 
     def __init__(self, root: nn.Module) -> None:
         self.buffers = _buffer_marks(root)
         self.weights = {place: _mark(each) for place, each in _weights_in(root).items()}
         saved = ContentsById()
-        self.attributes = {place: saved.of(value) for place, value in _attributes_in(root)}
+        self.variables = {key: (x, saved.of(x.get())) for key, x in variables_of(root)}
         self._tensors = {each: list(map(_mark, each.tensors)) for each in saved.values()}
 
     def changes(self) -> dict[Contents, bool]:
@@ -52,18 +53,18 @@ class Writes:
         self.buffers: set[int] = set()
         # Each with whether it is copied. The smallest are.
         self.weights: dict[Place, bool] = {}
-        # Those that need more than `is_plain` ones get, each with whether its tensors are written.
-        self.attributes: dict[Place, bool] = {}
+        # But for `is_plain` attributes. Each with whether its tensors are written in place.
+        self.variables: dict[Hashable, tuple[Variable, bool]] = {}
 
     def learn(self, root: nn.Module, before: Marks) -> None:
-        """Call it `quietly`, after a call."""
+        """Call it `quietly`."""
         self.buffers.update(at for at, _ in _buffer_marks(root).items() - before.buffers.items())
         self._learn_weights(_weights_in(root), before)
         changes = before.changes()
-        for place, value in _attributes_in(root):
-            old = before.attributes.get(place)
-            if old and (old in changes or not (value is old.value or is_plain(value))):
-                self.attributes[place] = self.attributes.get(place) or changes.get(old, False)
+        for key, (variable, old) in before.variables.items():
+            if old in changes or not (variable.get() is old.value or _stays_plain(variable, old)):
+                was_written = key in self.variables and self.variables[key][1]
+                self.variables[key] = variable, was_written or changes.get(old, False)
 
     def _learn_weights(self, weights: dict[Place, Tensor], before: Marks) -> None:
         known = weights.keys() & before.weights.keys()
@@ -74,10 +75,8 @@ class Writes:
             self.weights[place] = room >= 0
 
 
-def _attributes_in(root: nn.Module) -> Iterator[tuple[Place, Any]]:
-    for place, module in enumerate(internals.module_tree(root)):
-        for name in vars(module).keys() - OWN_TO_PYTORCH:
-            yield (place, name), vars(module)[name]
+def _stays_plain(variable: Variable, old: Contents) -> bool:
+    return variable.is_attribute and is_plain(variable.get()) and is_plain(old.value)
 
 
 def _weights_in(root: nn.Module) -> dict[Place, Tensor]:
