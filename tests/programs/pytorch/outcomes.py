@@ -1,6 +1,6 @@
 """`outcomes.py FOLDER NAME...` runs each in every way of watching it, and prints JSON.
 
-A name is a function of `scenarios.py`, or the path of a script.
+A name is a function of `scenarios.py` or `changing_state.py`, or the path of a script.
 """
 
 import contextlib
@@ -12,7 +12,9 @@ import runpy
 import sys
 from unittest import mock
 
+import changing_state
 import numpy as np
+import parts
 import scenarios
 import torch
 from reads import counting_reads
@@ -31,18 +33,18 @@ def train(name, mode, reads):
     torch.manual_seed(0)
     random.seed(0)
     np.random.seed(0)  # noqa: NPY002
-    scenarios.EFFECTS.clear()
+    parts.EFFECTS.clear()
     losses = []
-    model, step, *pack = getattr(scenarios, name)()
+    model, step, *pack = (vars(scenarios) | vars(changing_state))[name]()
     step = guard(step) if mode == "guard" else step
     try:
         with contextlib.nullcontext() if "compiled" in name else counting_reads(reads):
             for number in range(STEPS):
                 reads.append(0)
-                batch = torch.randn(16, 4), torch.tensor(float(number != scenarios.BAD_STEP))
+                batch = torch.randn(16, 4), torch.tensor(float(number != parts.BAD_STEP))
                 losses.append(step(*(pack[0](*batch) if pack else batch)).item())
     finally:
-        print(losses, scenarios.EFFECTS)
+        print(losses, parts.EFFECTS)
         print([each.tolist() for each in model.state_dict().values()])
         print([each.grad is None or each.grad.tolist() for each in model.parameters()])
         print(torch.rand(()).item(), random.random(), np.random.rand())  # noqa: NPY002
@@ -108,6 +110,6 @@ def outcomes(name):
 
 
 if __name__ == "__main__":
-    if scenarios.DEVICE != "cpu":
-        torch.set_default_device(scenarios.DEVICE)
+    if parts.DEVICE != "cpu":
+        torch.set_default_device(parts.DEVICE)
     print(json.dumps({name: outcomes(name) for name in sys.argv[2:]}))

@@ -56,7 +56,7 @@ class LoopEvents:
     @shielded
     def recover(self) -> None:
         if self.is_on_its_thread():
-            self._calls.close_helpers()
+            self._calls.traced.close_helpers()
             self._training.recover()
 
     @shielded

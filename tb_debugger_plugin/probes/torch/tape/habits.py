@@ -1,7 +1,8 @@
 """What the earlier calls of a model or a function have shown, so that later ones can save less."""
 
 import types
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +12,14 @@ from tb_debugger_plugin.probes.torch import internals, reach
 from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.ops import op_names
 from tb_debugger_plugin.probes.torch.tape.modules.state import Outline
-from tb_debugger_plugin.probes.torch.tape.modules.writes import Writes
+from tb_debugger_plugin.probes.torch.tape.modules.writes import Marks, Writes
 from tb_debugger_plugin.probes.torch.tape.randomness import is_generator
 
 
 @dataclass(slots=True)
 class Habits:
-    traced_calls: int = 0
+    # Those that it has been learnt from, by mode.
+    traced_calls: Counter[Hashable] = field(default_factory=Counter)
     # The ops that it last ran in sight. They keep the count of op names.
     ops: Sequence[op_names.Entry] = ()
     # The places of the tensors that it writes, among those that it is given.
@@ -32,6 +34,10 @@ class Habits:
     draws_on_host: bool = True
     # The program's own random generators that it can reach.
     generators: Sequence[Any] = ()
+
+    def learn_writes(self, model: nn.Module, before: Marks) -> None:
+        self.writes.learn(model, before)
+        self.outline = None
 
 
 class KnownHabits(RecordsById[Any, Habits]):
