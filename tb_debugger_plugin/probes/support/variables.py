@@ -36,9 +36,18 @@ def names_of(items: Iterable[Any]) -> dict[int, str]:
         if is_users[frame.f_code.co_filename]:
             own = [(id(item), name) for name, item in values_in(frame) if id(item) in sought]
             own = [each for each in reversed(own) if not is_loop_variable(each[1])]
-            # The last wins: the first variable, or else the first item.
-            names |= sorted(own, key=lambda each: each[1].isidentifier())
+            names |= _best_last(own)
     return names
+
+
+def _best_last(names: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """A variable is better than an item, unless the list's other items have none.
+
+    A loop has then left it on the last of them.
+    """
+    with_variable = {key for key, name in names if name.isidentifier()}
+    lists = {name.rpartition("[")[0] for key, name in names if key not in with_variable} - {""}
+    return sorted(names, key=lambda x: (x[1].rpartition("[")[0] in lists, x[1].isidentifier()))
 
 
 def values_in(frame: FrameType) -> list[tuple[str, Any]]:

@@ -598,3 +598,42 @@ def healthy_pooling_of_probabilities():
 def wrong_mode_in_a_validation_after_every_update():
     model = mlp(nn.Dropout())
     train(model, after=lambda: [accuracy(model) for _ in range(3)])
+
+
+def _with_master_weights(hand_over):
+    model = mlp()
+    master = [each.detach().clone().requires_grad_() for each in model.parameters()]
+    optimizer = torch.optim.SGD(master, 0.1)
+    for x, y in batches(4):
+        model.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        for kept, own in zip(master, model.parameters(), strict=True):
+            kept.grad = own.grad.clone() if kept.grad is None else hand_over(kept.grad, own.grad)
+        optimizer.step()
+        for kept, own in zip(master, model.parameters(), strict=True):
+            own.data.copy_(kept)
+
+
+def healthy_master_weights_that_get_new_gradients():
+    _with_master_weights(lambda _, new: new.clone())
+
+
+def healthy_master_weights_whose_gradients_are_overwritten():
+    _with_master_weights(lambda old, new: old.copy_(new))
+
+
+def _never_cleared(before_update):
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x, y in batches(4):
+        F.cross_entropy(model(x), y).backward()
+        before_update(list(model.parameters()))
+        optimizer.step()
+
+
+def healthy_gradients_that_are_overwritten_through_data():
+    _never_cleared(lambda weights: [each.grad.data.normal_() for each in weights])
+
+
+def stale_gradients_that_are_clipped():
+    _never_cleared(lambda weights: nn.utils.clip_grad_norm_(weights, 0.01))

@@ -23,6 +23,7 @@ from tb_debugger_plugin.probes.torch.model.model_state import Held, ModelState, 
 from tb_debugger_plugin.probes.torch.model.updates import is_stock, parameters_of
 from tb_debugger_plugin.probes.torch.rules import parameters, pretrained
 from tb_debugger_plugin.probes.torch.rules.parameters import Measurement, is_measurable
+from tb_debugger_plugin.probes.torch.rules.stale import UsedGradient, can_follow
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
 _MAX_PARAMETERS = 4_096
@@ -49,10 +50,7 @@ class _Record:
     # Until its first update: where its parameters got a gradient, and their checksums then.
     first: tuple[Op, Tensor] | None = None
     # By the parameter's id, gradients that the last update used, unless they are cleared.
-    used: dict[int, weakref.ref[Tensor]] = dataclasses.field(default_factory=dict)
-    versions: dict[int, int] = dataclasses.field(default_factory=dict)
-    # Whether each still held anything as the backward passes since began. It is on the device.
-    held: dict[int, Tensor] = dataclasses.field(default_factory=dict)
+    used: dict[int, UsedGradient] = dataclasses.field(default_factory=dict)
 
 
 class UpdateWatcher:
@@ -77,11 +75,17 @@ class UpdateWatcher:
             for optimizer in list(self._state.optimizers):
                 record = self._record(optimizer)
                 if record.used:
-                    self._follow(record, optimizer)
+                    _follow(record, optimizer, UsedGradient.before_backward)
                 elif not (record.count or record.first) and (own := _own(optimizer)):
                     op = self._parts.names.here("backward", "backward", Phase.BACKWARD)
                     record.first = op, parameters.checksums(parameters.samples_of(own))
                 self.is_following |= bool(record.used)
+
+    def after_backward(self) -> None:
+        """Call it while `is_following`."""
+        with internals.quietly():
+            for optimizer, record in self._records.with_owners():
+                _follow(record, optimizer, UsedGradient.after_backward)
 
     def on_clearing(self, optimizer: Optimizer) -> None:
         if (record := self._records.get(id(optimizer))) and record.first:
@@ -116,31 +120,14 @@ class UpdateWatcher:
         known = self._records.get(id(optimizer))
         return known or self._records.add(optimizer, _Record(next(self._serials)))
 
-    def _follow(self, record: _Record, optimizer: Optimizer) -> None:
-        """`grad.data.zero_()` changes no version, so the values have the last word."""
-        for each in parameters_of(optimizer):
-            key, gradient = id(each), each.grad
-            if key not in record.used:
-                continue
-            is_same = gradient is not None and record.used[key]() is gradient
-            version = record.versions.pop(key, None)
-            if (
-                gradient is None
-                or not is_same
-                or version not in (None, internals.version(gradient))
-            ):
-                del record.used[key]
-                record.held.pop(key, None)
-            else:
-                record.held[key] = gradient.any() & record.held.get(key, True)
-
     def _begin(self, optimizer: Optimizer, record: _Record) -> None:
         trainable = (x for x in self._state.tensors() if x.role is Role.PARAMETER)
         named = [x for x in trainable if is_measurable(x.tensor)][:_MAX_PARAMETERS]
         if not named:
             return
         measurement = Measurement([each.tensor for each in named])
-        stale = [record.held.get(id(each.tensor)) for each in named]
+        used = ((record.used.get(id(x)), x.grad) for _, _, x in named)
+        stale = [each.is_stale(gradient) if each else None for each, gradient in used]
         update = self._described(optimizer, record, named)
 
         def deliver(numbers: Sequence[float]) -> None:
@@ -216,10 +203,8 @@ class UpdateWatcher:
         """Only if the next update is looked at too, so the first few are what finds it."""
         given = [x for x in parameters_of(optimizer) if is_measurable(x) and x.grad is not None]
         followed = given[:: max(1, len(given) // _FOLLOWED)] if record.due == record.count else []
-        dense = [(id(x), x.grad) for x in followed if x.grad is not None and not x.grad.is_sparse]
-        record.used = {key: weakref.ref(gradient) for key, gradient in dense}
-        record.versions = {key: internals.version(gradient) for key, gradient in dense}
-        record.held = {}
+        dense = [(id(x), x.grad) for x in followed if x.grad is not None and can_follow(x.grad)]
+        record.used = {key: UsedGradient(gradient) for key, gradient in dense}
         self.is_following |= bool(dense)
 
     def _tell_if_unchanged(self, optimizer: Optimizer, record: _Record) -> None:
@@ -234,6 +219,14 @@ class UpdateWatcher:
         if is_same and names:
             step = self._parts.steps.count - 1
             self._tell(NoUpdate(step, first[0], names), step)
+
+
+def _follow(
+    record: _Record, optimizer: Optimizer, goes_on: Callable[[UsedGradient, Tensor | None], bool]
+) -> None:
+    for each in parameters_of(optimizer) if record.used else ():
+        if (used := record.used.get(id(each))) and not goes_on(used, each.grad):
+            del record.used[id(each)]
 
 
 def _measured(parameter: Parameter, row: Sequence[float]) -> Parameter:

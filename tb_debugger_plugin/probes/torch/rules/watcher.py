@@ -68,6 +68,8 @@ class RuleWatcher:
         stats, parts, rules = self._stats, self._parts, self._reporter.rules
         self._is_scaled = stats.is_scaled
         self.updates.has_finite_gradients = not stats.has_bad_gradients
+        if self.updates.is_following:
+            self.updates.after_backward()
         is_traced = parts.state.kind is _TRACED
         if not (is_traced or is_spike) or stats.has_bad_loss or not parts.alarm.is_armed:
             return
