@@ -22,6 +22,7 @@ _LOSS_MODULES = re.compile(r"[\\/](losses[\\/]|loss\.py$)")
 _SCALE = re.compile(r"(dynamic|loss)_scale(_\d+)?$")
 _CLEANERS = ("isnan", "isinf", "isfinite", "nan_to_num", "clamp", "where", "masked_fill", "zero")
 _TRAINS = re.compile(r"^[^#]*(GradientTape|\.fit\(|train_on_batch\(|\bgrad\(|_and_grad\()")
+_UPDATES = re.compile(r"^[^#]*(\.|optimizer_)step\b")
 _OPTIMIZERS = re.compile(r"\Woptax\W(_src|transforms|contrib)\W|\Wkeras\Wsrc\Woptimizers\W")
 _KERAS_METRICS = re.compile(r"keras\Wsrc\Wmetrics\W")
 _CALL_WRAPPERS = ("polymorphic_function", "traceback_utils")
@@ -136,6 +137,11 @@ def may_clean_gradients(function: str) -> bool:
 def line_trains(line: str) -> bool:
     """Before the first step, only the source tells a training program from one that predicts."""
     return _TRAINS.search(line) is not None
+
+
+def line_updates(line: str) -> bool:
+    """Before the first update, only the source tells a late one from a missing one."""
+    return _UPDATES.search(line) is not None
 
 
 def has_optimizers(modules: Container[str]) -> bool:

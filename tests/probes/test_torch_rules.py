@@ -43,3 +43,8 @@ def test_a_spike_keeps_its_batch_and_names_the_samples(outcome):
     (spike,) = silent.warnings_in(outcome[0] / "torch_sentinel_target")
     assert (spike.step, spike.sample.rows) == (31, (8, 9, 10))
     assert spike.batch["y"][8:11].tolist() == [[-9999]] * 3
+
+
+def test_an_update_that_no_line_makes_is_missed_before_the_run_ends(outcome):
+    (warning,) = silent.warnings_in(outcome[0] / "torch_update_commented_out")
+    assert "no update in 10 steps" in warning.summary

@@ -10,7 +10,7 @@ import re
 import sys
 import threading
 import tokenize
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import TypeAlias
@@ -144,9 +144,13 @@ def read_comments(frame: Frame) -> str:
 
 def source_trains() -> bool:
     """Whether a program that has not trained yet looks as if it will."""
-    modules = [each for each in list(sys.modules.values()) if type(each) is type(sys)]
-    paths = (vars(each).get("__file__") for each in modules)
-    return any(_trains(path) for path in paths if isinstance(path, str) and is_users[path])
+    return any(_has_line(path, heuristics.line_trains) for path in _users_modules())
+
+
+def source_updates() -> bool:
+    """Whether a program that has made no update yet looks as if it will."""
+    running = (each.file for each in stack(sys._getframe()) if not each.library)
+    return any(_has_line(path, heuristics.line_updates) for path in (*running, *_users_modules()))
 
 
 def read_file(path: str) -> SourceFile | None:
@@ -176,8 +180,14 @@ def _statements(source: str) -> list[tuple[int, int]]:
 
 
 @functools.cache
-def _trains(path: str) -> bool:
-    return any(map(heuristics.line_trains, linecache.getlines(path)))
+def _has_line(path: str, fits: Callable[[str], bool]) -> bool:
+    return any(map(fits, linecache.getlines(path)))
+
+
+def _users_modules() -> list[str]:
+    modules = [each for each in list(sys.modules.values()) if type(each) is type(sys)]
+    paths = (vars(each).get("__file__") for each in modules)
+    return [path for path in paths if isinstance(path, str) and is_users[path]]
 
 
 def _frame(code: CodeType, line: int) -> Frame:

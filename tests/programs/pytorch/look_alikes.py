@@ -637,3 +637,15 @@ def healthy_gradients_that_are_overwritten_through_data():
 
 def stale_gradients_that_are_clipped():
     _never_cleared(lambda weights: nn.utils.clip_grad_norm_(weights, 0.01))
+
+
+def healthy_gradients_that_are_summed_by_hand():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    total = 0
+    for x, y in batches(12):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        total += model[0].weight.grad.clamp(-1, 1)
+    model[0].weight.grad = total
+    optimizer.step()

@@ -17,6 +17,7 @@ from tb_debugger_plugin.diagnosis.rules import schedule
 from tb_debugger_plugin.diagnosis.rules.facts import NoUpdate, Parameter, Update
 from tb_debugger_plugin.diagnosis.rules.rule import Run
 from tb_debugger_plugin.messages.graph import Op, Phase
+from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
 from tb_debugger_plugin.probes.torch.model.model_state import Held, ModelState, alive
@@ -29,8 +30,8 @@ from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 _MAX_PARAMETERS = 4_096
 # A few gradients stand for all of an optimizer's, since they are cleared together.
 _FOLLOWED = 4
-# No accumulation clears its gradients this often with no update.
-_MAX_CLEARINGS = 10
+# After so many with no update the parameters are looked at, and then at twice as many.
+_FIRST_CLEARINGS = 10
 _FEWEST_STEPS = 10
 _MAX_SEARCHES = 2
 
@@ -47,6 +48,7 @@ class _Record:
     count: int = 0
     due: int = 0
     clearings: int = 0
+    clearings_due: int = _FIRST_CLEARINGS
     # Until its first update: where its parameters got a gradient, and their checksums then.
     first: tuple[Op, Tensor] | None = None
     # By the parameter's id, gradients that the last update used, unless they are cleared.
@@ -65,6 +67,8 @@ class UpdateWatcher:
         self._records = RecordsById[Optimizer, _Record]()
         self._serials = itertools.count()
         self._finish: Callable[[], None] | None = None
+        # It waits for the run's end, by which time its optimizer may be gone.
+        self._no_update: NoUpdate | None = None
         # Whether any record waits for the next backward pass.
         self.is_following = True
 
@@ -90,15 +94,15 @@ class UpdateWatcher:
     def on_clearing(self, optimizer: Optimizer) -> None:
         if (record := self._records.get(id(optimizer))) and record.first:
             record.clearings += 1
-            # A scaler may skip its first updates, and another optimizer may have its turn first.
-            is_alone = not any(each.count for each in self._records.values())
-            if record.clearings == _MAX_CLEARINGS and is_alone and self.has_finite_gradients:
-                self._tell_if_unchanged(optimizer, record)
+            if record.clearings == record.clearings_due:
+                record.clearings_due *= 2
+                self._suspect(optimizer, record)
 
     def before_update(self, optimizer: Optimizer) -> None:
         record = self._record(optimizer)
         record.count, record.first = record.count + 1, None
         if record.count > record.due:
+            self._no_update = None
             record.due = schedule.next_sample(record.count - 1)
             with internals.quietly():
                 self._begin(optimizer, record)
@@ -112,9 +116,20 @@ class UpdateWatcher:
     def end(self) -> None:
         with internals.quietly():
             self._parts.tape.summaries.flush()
-        for optimizer, record in self._records.with_owners():
-            if self._parts.steps.count >= _FEWEST_STEPS and self.has_finite_gradients:
-                self._tell_if_unchanged(optimizer, record)
+        waiting = [each for each in self._records.with_owners() if each[1].first]
+        is_due = self._parts.steps.count >= _FEWEST_STEPS and self.has_finite_gradients
+        facts = [self._unchanged(*each) for each in waiting if is_due] or [self._no_update]
+        for fact in filter(None, facts):
+            self._tell(fact, fact.step)
+
+    def _suspect(self, optimizer: Optimizer, record: _Record) -> None:
+        """An update may yet come, as when gradients are summed by hand, unless no line has one."""
+        # A scaler may skip its first updates, and another optimizer may have its turn first.
+        is_alone = not any(each.count for each in self._records.values())
+        is_due = is_alone and self.has_finite_gradients
+        fact = self._no_update = self._unchanged(optimizer, record) if is_due else None
+        if fact and not frames.source_updates():
+            self._tell(fact, fact.step)
 
     def _record(self, optimizer: Optimizer) -> _Record:
         known = self._records.get(id(optimizer))
@@ -207,18 +222,16 @@ class UpdateWatcher:
         record.used = {key: UsedGradient(gradient) for key, gradient in dense}
         self.is_following |= bool(dense)
 
-    def _tell_if_unchanged(self, optimizer: Optimizer, record: _Record) -> None:
+    def _unchanged(self, optimizer: Optimizer, record: _Record) -> NoUpdate | None:
         first, own = record.first, _own(optimizer)
         if first is None or len(own) != len(first[1]):
-            return
+            return None
         with internals.quietly():
             is_same = parameters.checksums(parameters.samples_of(own)).equal(first[1])
         keys = set(map(id, own))
         used = {name for name, each in self._run.usage.items() if each.has_had_gradient}
         names = [x.name for x in self._state.tensors() if id(x.tensor) in keys and x.name in used]
-        if is_same and names:
-            step = self._parts.steps.count - 1
-            self._tell(NoUpdate(step, first[0], names), step)
+        return NoUpdate(self._parts.steps.count - 1, first[0], names) if is_same and names else None
 
 
 def _follow(
