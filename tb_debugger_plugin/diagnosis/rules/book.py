@@ -70,9 +70,16 @@ class Book:
                     self._spoken.add(check.rule)
                     yield warning(check.rule, fault, step, self._read_line, fact)
 
+    def forget_draws(self, before: int) -> None:
+        """Training has begun anew at this step, and a sweep may well set its seed again."""
+        for steps in self.run.draws.values():
+            steps -= {each for each in steps if each < before}
+
     def _remember(self, fact: object) -> None:
         run = self.run
         if isinstance(fact, Update):
+            if fact.optimizer not in run.updates and _takes_over(fact, run):
+                self.forget_draws(before=fact.step)
             run.updates.setdefault(fact.optimizer, deque(maxlen=_KEPT_UPDATES)).append(fact)
             if any(each.update_size for each in fact.own):
                 run.has_changed.add(fact.optimizer)
@@ -83,6 +90,12 @@ class Book:
             for each in fact.operations if len(run.draws) < _MAX_DRAWS else ():
                 if each.draw is not None:
                     run.draws.setdefault((each.op.line, each.draw), set()).add(fact.number)
+
+
+def _takes_over(update: Update, run: Run) -> bool:
+    """Whether another optimizer has updated some of its parameters."""
+    earlier = {x.name for updates in run.updates.values() for x in updates[-1].own}
+    return any(each.name in earlier for each in update.own)
 
 
 def warning(

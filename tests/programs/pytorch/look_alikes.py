@@ -649,3 +649,18 @@ def healthy_gradients_that_are_summed_by_hand():
         total += model[0].weight.grad.clamp(-1, 1)
     model[0].weight.grad = total
     optimizer.step()
+
+
+def healthy_sweep_of_one_step_for_each_seeded_model():
+    models = []
+    for _ in range(3):
+        torch.manual_seed(0)
+        models.append(mlp(nn.Dropout()))
+        train(models[-1], data=batches(1))
+
+
+def healthy_sweep_that_seeds_each_optimizer_of_one_model():
+    model = mlp(nn.Dropout())
+    for _ in range(3):
+        torch.manual_seed(0)
+        train(model, data=batches(4))

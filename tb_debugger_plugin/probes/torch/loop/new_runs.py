@@ -25,6 +25,7 @@ def meet(training: Training, module: nn.Module, trains: bool) -> bool:
         return training.runs.begins_one(module, False, trains)
     if trains and next(module.parameters(), None) is not None:
         checks.catch_up(Need.IF_NEW)
+        reporter.rules.book.forget_draws(before=steps.count)
     is_in_trouble = training.verdicts.holds_a_loss or checks.abandoned_loss() is not None
     is_ripe = is_in_trouble or reporter.may_begin_run(steps.count)
     if is_new := training.runs.begins_one(module, is_ripe, trains):
