@@ -664,3 +664,27 @@ def healthy_sweep_that_seeds_each_optimizer_of_one_model():
     for _ in range(3):
         torch.manual_seed(0)
         train(model, data=batches(4))
+
+
+def double_activation_before_resizing():
+    model = nn.Sequential(nn.Conv2d(2, 1, 1, 2), nn.Sigmoid(), nn.Upsample(4, mode="bilinear"))
+    data = [(torch.randn(3, 2, 4, 4), torch.rand(3, 1, 4, 4))] * 2
+    train(model, lambda x, y: F.binary_cross_entropy_with_logits(model(x), y), data)
+
+
+def double_activation_at_each_position():
+    model = Net(lambda m, x: torch.cat([m.head(h).softmax(1) for h in x.split(4)]), head=mlp())
+    train(model, data=batches(2))
+
+
+def double_activation_before_log_softmax_twice():
+    train(nn.Sequential(mlp(), nn.Sigmoid(), nn.LogSoftmax(1)), data=batches(2))
+
+
+def healthy_mixture_with_bounded_gates():
+    def mix(m, x):
+        gates = m.gate(x).sigmoid().log_softmax(1)
+        return (gates[..., None] + m.experts(x).view(-1, 3, 3).log_softmax(2)).logsumexp(1)
+
+    model = Net(mix, gate=mlp(), experts=mlp(out=9))
+    train(model, lambda x, y: F.nll_loss(model(x), y), batches(2))

@@ -1,5 +1,7 @@
 """Probabilities go into a loss that wants logits, or the reverse."""
 
+from collections.abc import Mapping
+
 from tb_debugger_plugin.diagnosis.rules.rule import Fault, Run, rule
 from tb_debugger_plugin.diagnosis.rules.step import (
     COPIES,
@@ -22,6 +24,13 @@ _SQUASHING = {
 }
 _PASSING = (*COPIES, "dropout")
 _PICKING = ("index", "index_select", "masked_select")
+_JOINING = ("cat", "concat", "concatenate", "stack", "pack")
+# What goes through one of these is a part of the model's prediction, and no term of the loss.
+_PREDICTING = (
+    *(*LAYERS, *_SQUASHING, "bmm", "softmax", "sigmoid", "log", "binary_cross_entropy"),
+    *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "squared_difference"),
+    *("pow", "square", "abs"),
+)
 _LOGS = ("log", "binary_cross_entropy")
 _EPSILON = 1e-3
 
@@ -29,13 +38,14 @@ _EPSILON = 1e-3
 @rule(_NAME, Step)
 def probabilities_as_logits(step: Step, run: Run) -> Fault | None:
     """Soft targets are not differentiated, or are the loss's second argument."""
+    readers = step.readers()
     for loss in step.all_of(*_SQUASHING):
         given = loss.inputs[0]
-        first = _before_picking(given).maker
+        first = _first_maker(given)
         is_squashed = first and first.function in _SQUASHING[loss.function]
         # Along another axis than the classes, `logsumexp` is a way to pool probabilities.
         pools = first and loss.function == "logsumexp" and _axes(first) != _axes(loss)
-        if first and given.has_gradient and is_squashed and not pools:
+        if first and given.has_gradient and is_squashed and not pools and _is_term(loss, readers):
             return Fault(
                 loss.op,
                 f"the result of `{first.function}` goes into a loss that wants logits",
@@ -83,7 +93,7 @@ def divergence_without_a_log(step: Step, run: Run) -> Fault | None:
 def without_a_log(step: Step, run: Run) -> Fault | None:
     for loss in step.all_of("nll_loss", "nll_loss2d"):
         given = loss.inputs[0]
-        source = made_by(_before_picking(given))
+        source = first.function if (first := _first_maker(given)) else ""
         # With no reduction it is also a way to pick one score from each row.
         if (
             given.has_gradient
@@ -122,12 +132,36 @@ def logits_as_probabilities(step: Step, run: Run) -> Fault | None:
     return None
 
 
-def _before_picking(tensor: Tensor) -> Tensor:
-    """Back past copies, and past the choice of the rows that have a label."""
-    tensor = source_of(tensor, _PASSING)
-    while tensor.maker and tensor.maker.function in _PICKING and tensor.maker.inputs:
-        tensor = source_of(tensor.maker.inputs[0], _PASSING)
-    return tensor
+def _first_maker(tensor: Tensor) -> Operation | None:
+    """Back past copies, resizing, the choice of the rows that have a label, and joins of equals."""
+    pending, seen, found = [tensor], set[Operation](), list[Operation]()
+    for each in pending:
+        if (maker := source_of(each, _PASSING).maker) is None:
+            return None
+        if maker in seen:
+            continue
+        seen.add(maker)
+        if maker.function in _JOINING:
+            pending += maker.inputs
+        elif maker.function in _PICKING or maker.function.startswith("upsample_"):
+            pending += maker.inputs[:1]
+        else:
+            found.append(maker)
+    return found[0] if len({each.function for each in found}) == 1 else None
+
+
+def _is_term(start: Operation, readers: Mapping[Operation, list[Operation]]) -> bool:
+    """Whether some way to the loss only picks, weights and sums it. A gate has no such way."""
+    pending, seen = [start], {start}
+    for each in pending:
+        if not readers[each]:
+            return True
+        for reader in set(readers[each]) - seen:
+            is_repeat = each.function == reader.function == "log_softmax"
+            if is_repeat or reader.function not in _PREDICTING:
+                pending.append(reader)
+                seen.add(reader)
+    return False
 
 
 def _axes(operation: Operation) -> list[int]:
