@@ -688,3 +688,23 @@ def healthy_mixture_with_bounded_gates():
 
     model = Net(mix, gate=mlp(), experts=mlp(out=9))
     train(model, lambda x, y: F.nll_loss(model(x), y), batches(2))
+
+
+def _act_and_learn(goal_of):
+    model, target = mlp(), mlp()
+
+    def loss_of(x, y):
+        with torch.no_grad():
+            model(x[0]).argmax().item()
+            goal = goal_of(y[:, None], target(x).amax(1))
+        return F.mse_loss(model(x).gather(1, y[:, None]), goal)
+
+    train(model, loss_of, batches(3))
+
+
+def loss_broadcast_in_a_target_after_acting():
+    _act_and_learn(lambda reward, value: reward + 0.9 * (reward > 0) * value)
+
+
+def healthy_as_many_targets_for_each_sample_as_samples():
+    _act_and_learn(lambda reward, value: reward + value[:, None] * torch.randn(SIZE, SIZE))

@@ -14,19 +14,26 @@ from tb_debugger_plugin.diagnosis.rules.step import (
     onwards,
     source_of,
 )
+from tb_debugger_plugin.tensors.decode import Array
 
-_PAIRS = (
-    *("sub", "rsub", "add", "mul", "div", "squared_difference"),
+_COMPARISONS = (
+    *("sub", "rsub", "squared_difference"),
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"),
 )
+_PAIRS = (*_COMPARISONS, "add", "mul", "div")
 # A table of all pairs that is meant goes on through something else, such as `min`, `exp` or `relu`.
 _PLAIN = (*_PAIRS, *COPIES, "pow", "square", "abs", "neg", "log", "mean", "sum", "sqrt")
+_NAME = "loss-broadcast"
+_EFFECT = "The model cannot tell the samples apart by this loss, and learns only their mean."
+# Sums and products of a few columns and rows make a table of no higher rank than this.
+_MAX_RANK = 3
+_ROUNDING = 1e-5
 
 
-@rule("loss-broadcast", Step)
-def check(step: Step, run: Run) -> Fault | None:
+@rule(_NAME, Step)
+def crossed_in_the_step(step: Step, run: Run) -> Fault | None:
     readers = step.readers()
-    size = next((each.shape[0] for each in step.inputs if each.shape), 0)
+    size = _batch_size(step)
     crossed = [each for each in step.all_of(*_PAIRS) if _are_crossed(each.inputs, size)]
     # A loss that pairs a tensor with itself means its pairs, as ranking and energy distances do.
     if any(len({source_of(x).memory for x in each.inputs}) == 1 for each in crossed):
@@ -38,10 +45,48 @@ def check(step: Step, run: Run) -> Fault | None:
                 each.op,
                 f"`{each.function}` broadcasts {one} against {other}, "
                 f"which pairs each of {size} samples with all the others",
-                "The model cannot tell the samples apart by this loss, and learns only their mean.",
+                _EFFECT,
                 "Give both one shape: squeeze the one with an axis of 1, or add that to the other.",
             )
     return None
+
+
+@rule(_NAME, Step)
+def crossed_beforehand(step: Step, run: Run) -> Fault | None:
+    """The target was made before the step began, as by a target network, so its numbers tell."""
+    readers, size = step.readers(), _batch_size(step)
+    for each in step.all_of(*_COMPARISONS) if size > 2 * _MAX_RANK else ():
+        if len(each.inputs) != 2:
+            continue
+        target, prediction = sorted(each.inputs, key=lambda x: x.has_gradient)
+        is_table = target.own_shape == (size, size) and not source_of(target).maker
+        is_vector = prediction.has_gradient and math.prod(prediction.own_shape) == size
+        is_suspect = is_table and is_vector and not target.has_gradient
+        if is_suspect and _is_plain(each, readers) and _is_outer(step.values(target)):
+            return Fault(
+                each.op,
+                f"`{each.function}` holds {_shape_as_given(prediction)} against a target of "
+                f"{[size, size]}, which pairs each of {size} samples with all the others",
+                _EFFECT,
+                f"Where the target is made, a column of {[size, 1]} meets a row of {[size]}. "
+                "Give both one shape.",
+            )
+    return None
+
+
+def _batch_size(step: Step) -> int:
+    return next((each.shape[0] for each in step.inputs if each.shape), 0)
+
+
+def _is_outer(table: Array | None) -> bool:
+    """Whether it is made of a few columns and rows, and so is no set of labels for each sample."""
+    if table is None or not np.isfinite(table := table.astype(np.float64)).all():
+        return False
+    # A corner will do, since the rank of a large table takes long.
+    corner = table[:64, :64]
+    varies = np.ptp(corner, axis=0).any() and np.ptp(corner, axis=1).any()
+    strengths = np.linalg.svd(corner, compute_uv=False)
+    return bool(varies and strengths[_MAX_RANK] < _ROUNDING * strengths[0])
 
 
 def _shape_as_given(tensor: Tensor) -> list[int]:
@@ -64,5 +109,5 @@ def _is_plain(start: Operation, readers: Mapping[Operation, list[Operation]]) ->
     after = set(onwards(start, readers))
     full = math.prod(np.broadcast_shapes(*(each.own_shape for each in start.inputs)))
     # A mask or weights for each pair show that the pairs are meant.
-    tables = (x for each in after for x in each.inputs if math.prod(x.own_shape) == full)
+    tables = (x for each in after - {start} for x in each.inputs if math.prod(x.own_shape) == full)
     return all(x.function in _PLAIN for x in after) and all(x.maker in after for x in tables)
