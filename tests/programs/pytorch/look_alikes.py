@@ -708,3 +708,14 @@ def loss_broadcast_in_a_target_after_acting():
 
 def healthy_as_many_targets_for_each_sample_as_samples():
     _act_and_learn(lambda reward, value: reward + value[:, None] * torch.randn(SIZE, SIZE))
+
+
+def batch_mixing_with_labels_from_the_input():
+    model = speaker(lambda m, x: m.rnn(x)[0].mean(1), rnn=nn.GRU(8, 8))
+    train(model, lambda ids, *_: F.cross_entropy(model(ids), ids[:, 0] % 2), texts()[:2])
+
+
+def healthy_one_text_with_time_first():
+    model = speaker(lambda m, x: m.rnn(x)[0][:, 0], rnn=nn.GRU(8, 8))
+    data = [(text[:-1, None], text[1:]) for text in torch.randint(WORDS, (2, 12))]
+    train(model, data=data)

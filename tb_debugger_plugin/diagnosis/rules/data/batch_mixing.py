@@ -66,7 +66,12 @@ def _is_the_batch_axis(step: Step, source: Tensor, output: Tensor) -> bool:
         return False
     if step.batch_size is not None:
         return step.batch_size == size
-    has_labels = any(each.shape[:1] == (size,) for each in step.targets)
+    # Classes that are worked out from the input are no part of the batch.
+    classes = (each.inputs[1] for each in step.all_of("nll_loss", "cross_entropy"))
+    has_labels = any(each.shape[:1] == (size,) for each in (*step.targets, *classes))
+    if source.shape[1] == 1 and "int" in source.dtype:
+        # It may be one text, with time first.
+        return False
     # A table of features may have as many columns as the output.
     is_table = len(source.shape) == len(output.shape) == 2 and "int" not in source.dtype
     return has_labels and (is_table or source.shape[1:2] != output.shape[1:2])
