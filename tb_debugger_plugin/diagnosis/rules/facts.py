@@ -40,6 +40,8 @@ class Parameter:
     is_unlisted: bool = False
     # It came from a checkpoint, or has been trained before.
     is_pretrained: bool = False
+    # It asked for no gradient at this optimizer's first update.
+    was_frozen: bool = False
 
 
 @dataclass(frozen=True)

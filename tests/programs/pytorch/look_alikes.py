@@ -719,3 +719,20 @@ def healthy_one_text_with_time_first():
     model = speaker(lambda m, x: m.rnn(x)[0][:, 0], rnn=nn.GRU(8, 8))
     data = [(text[:-1, None], text[1:]) for text in torch.randint(WORDS, (2, 12))]
     train(model, data=data)
+
+
+def _unfreeze(then):
+    model = mlp()
+    model[0].requires_grad_(False)
+    optimizer = torch.optim.SGD(model[-1].parameters(), 0.1)
+    train(model, data=batches(2), optimizer=optimizer)
+    then(optimizer, model[0].requires_grad_())
+    train(model, data=batches(5), optimizer=optimizer)
+
+
+def not_updated_once_it_is_unfrozen():
+    _unfreeze(lambda optimizer, layer: None)
+
+
+def healthy_layer_that_joins_the_optimizer_as_it_is_unfrozen():
+    _unfreeze(lambda optimizer, layer: optimizer.add_param_group({"params": layer.parameters()}))

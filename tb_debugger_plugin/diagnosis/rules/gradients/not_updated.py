@@ -1,5 +1,7 @@
 """A parameter gets gradients, and nothing changes it."""
 
+from collections.abc import Sequence
+
 from tb_debugger_plugin.diagnosis.rules.facts import NoUpdate, Parameter, RunEnd, Update
 from tb_debugger_plugin.diagnosis.rules.rule import Fault, Run, named, rule, verb
 
@@ -23,23 +25,32 @@ def left_out(update: Update, run: Run) -> Fault | None:
     def is_accident(each: Parameter) -> bool:
         usage = run.usage.get(each.name)
         follows_trained = usage is not None and not trained.isdisjoint(usage.follows)
-        is_odd = update.strays or each.is_unlisted or (follows_trained and is_few)
+        is_odd = (
+            update.strays or each.is_unlisted or each.was_frozen or (follows_trained and is_few)
+        )
         return bool(is_odd) and not each.is_evaluating
 
     if not (names := [each.name for each in still if is_accident(each)]):
         return None
     notes = [f"The optimizer holds {update.strays} other parameters, of no model that runs."]
-    is_unlisted = any(each.is_unlisted for each in still)
     return Fault(
         update.op,
         f"{named(names)} {verb(names, 'gets', 'get')} a gradient, and no optimizer holds "
         f"{verb(names, 'it', 'them')}",
         _EFFECT,
-        "Keep layers in an `nn.ModuleList` or `nn.ModuleDict`, so that the model lists them."
-        if is_unlisted
-        else "Make the optimizer after the model is complete, from all that should learn. "
-        "Freeze the rest with `requires_grad_(False)`.",
+        _cure(still),
         notes=notes * bool(update.strays),
+    )
+
+
+def _cure(left: Sequence[Parameter]) -> str:
+    if any(each.is_unlisted for each in left):
+        return "Keep layers in an `nn.ModuleList` or `nn.ModuleDict`, so that the model lists them."
+    if any(each.was_frozen for each in left):
+        return "As you unfreeze them, give them to the optimizer with `add_param_group`."
+    return (
+        "Make the optimizer after the model is complete, from all that should learn. "
+        "Freeze the rest with `requires_grad_(False)`."
     )
 
 

@@ -51,6 +51,8 @@ class _Record:
     clearings_due: int = _FIRST_CLEARINGS
     # Until its first update: where its parameters got a gradient, and their checksums then.
     first: tuple[Op, Tensor] | None = None
+    # The names of the parameters that asked for no gradient at its first update.
+    frozen: frozenset[str] = frozenset()
     # By the parameter's id, gradients that the last update used, unless they are cleared.
     used: dict[int, UsedGradient] = dataclasses.field(default_factory=dict)
 
@@ -136,8 +138,10 @@ class UpdateWatcher:
         return known or self._records.add(optimizer, _Record(next(self._serials)))
 
     def _begin(self, optimizer: Optimizer, record: _Record) -> None:
-        trainable = (x for x in self._state.tensors() if x.role is Role.PARAMETER)
-        named = [x for x in trainable if is_measurable(x.tensor)][:_MAX_PARAMETERS]
+        weights = [x for x in self._state.tensors() if x.role is Role.PARAMETER]
+        if record.count == 1:
+            record.frozen = frozenset(x.name for x in weights if not x.tensor.requires_grad)
+        named = [x for x in weights if is_measurable(x.tensor)][:_MAX_PARAMETERS]
         if not named:
             return
         measurement = Measurement([each.tensor for each in named])
@@ -190,6 +194,7 @@ class UpdateWatcher:
                     is_evaluating=layer is not None and not layer.training,
                     is_unlisted=id(layer) in self._state.unlisted,
                     is_pretrained=id(tensor) in loaded or id(layer) in _trained,
+                    was_frozen=name in record.frozen,
                 )
             )
         rates: list[Any] = [each.get("lr") for each in optimizer.param_groups]
