@@ -736,3 +736,16 @@ def not_updated_once_it_is_unfrozen():
 
 def healthy_layer_that_joins_the_optimizer_as_it_is_unfrozen():
     _unfreeze(lambda optimizer, layer: optimizer.add_param_group({"params": layer.parameters()}))
+
+
+def _with_second_term(add):
+    both = nn.ModuleList([mlp(), mlp()])
+    train(both, lambda x, y: add(*(F.cross_entropy(each(x), y) for each in both)), batches(4))
+
+
+def no_gradient_of_a_term_that_is_put_in_a_new_tensor():
+    _with_second_term(lambda first, second: first + torch.tensor([second, 0.5]).sum())
+
+
+def healthy_term_that_is_only_logged():
+    _with_second_term(lambda first, second: (second.item(), first * torch.tensor(0.5))[1])

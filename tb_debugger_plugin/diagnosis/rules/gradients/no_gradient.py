@@ -26,7 +26,7 @@ def check(update: Update, run: Run) -> Fault | None:
     if not cuts:
         return None
     names, cut = list(cuts), next(reversed(cuts.values()))
-    means = "`detach`, `.data`, `item`, NumPy, `no_grad` or an op with no gradient"
+    means = "`detach`, `.data`, `item`, `torch.tensor`, NumPy, `no_grad` or an op with no gradient"
     if cut.type.lower().replace("_", "") == "stopgradient":
         means = "`stop_gradient`"
     return Fault(

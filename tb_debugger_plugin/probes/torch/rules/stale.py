@@ -16,6 +16,8 @@ def can_follow(gradient: Tensor) -> bool:
 class UsedGradient:
     """Begin it after the update. Call it `quietly`. It reads nothing from the device."""
 
+    _version: int
+
     def __init__(self, gradient: Tensor) -> None:
         self._note(gradient)
         self._has_met_backward = self._was_added_to = False

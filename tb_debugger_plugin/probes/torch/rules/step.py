@@ -1,5 +1,6 @@
 """A traced pass or a replay, as the rules see a step."""
 
+import dataclasses
 import functools
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from tb_debugger_plugin.probes.torch.dataflow import context
 from tb_debugger_plugin.probes.torch.dataflow.graph import Buffer, Dataflow, Node, Use, ancestors
 from tb_debugger_plugin.probes.torch.dataflow.rerun import CannotRerun, differences, rerun
 from tb_debugger_plugin.probes.torch.ops.op_names import logged_op
+from tb_debugger_plugin.probes.torch.rules.lost_terms import lost_terms
 from tb_debugger_plugin.tensors.decode import Array
 
 
@@ -37,6 +39,12 @@ class TorchStep(Step):
         # Where each tensor is first read, by the id of what the rules know of it.
         self._readers: dict[int, int] = {}
         nodes = ancestors([loss])
+        idle = {buffer for buffer, name in parameters.items() if name not in with_gradient}
+        self._lost = lost_terms(flow, nodes, idle)
+        self._made_anew = {each.inputs[0].buffer: each for each in self._lost}
+        if self._lost:
+            behind = ancestors([loss, *(use for terms in self._lost.values() for use in terms)])
+            nodes = sorted({*behind, *self._lost}, key=lambda node: node.number)
         leaves = dict.fromkeys(use.buffer for node in nodes for use in node.inputs)
         for node in (*(each for leaf in leaves for each in leaf.draws), *nodes):
             self._operations[node] = self._operation(node)
@@ -94,10 +102,11 @@ class TorchStep(Step):
                 for x in ("min", "max", "ignore_index")
                 if type(bound.get(x)) in (int, float)
             ]
+        lost = [dataclasses.replace(x, has_gradient=False) for x in self._lost.get(node, ())]
         operation = Operation(
             node.operator.function,
             functools.cache(functools.partial(_described, node)),
-            [self._tensor(use, node.number) for use in _read(node, bound)],
+            [self._tensor(use, node.number) for use in lost or _read(node, bound)],
             axes=(axes,) if type(axes) is int else tuple(axes or ()),
             numbers=tuple(numbers),
             draw=node.draw,
@@ -114,9 +123,8 @@ class TorchStep(Step):
             size if step else 1 for size, step in zip(view.shape, view.strides, strict=True)
         )
         tensor = Tensor(view.shape, view.dtype_name, own, buffer, use)
-        tensor.maker = (
-            self._operations.get(buffer.writers[use.version - 1]) if use.version else None
-        )
+        writer = buffer.writers[use.version - 1] if use.version else self._made_anew.get(buffer)
+        tensor.maker = self._operations.get(writer) if writer else None
         tensor.parameter, tensor.has_gradient = self._parameters.get(buffer, ""), use.has_gradient
         tensor.is_in_order = view.is_dense
         if buffer.detached_at and not use.has_gradient:
