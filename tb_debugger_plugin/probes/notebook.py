@@ -34,6 +34,7 @@ def watch_cells(attachment: Attachment) -> None:
     def before_cell(cell: Any) -> None:
         nonlocal began
         began = now()
+        process.cells += 1
         _keep_timed_source(cell)
 
     def after_cell(result: Any) -> None:

@@ -7,7 +7,12 @@ from datetime import datetime
 from pathlib import Path
 
 from tb_debugger_plugin.diagnosis.ranks import Fault, Faults
-from tb_debugger_plugin.diagnosis.text import format_finding, format_received, printable
+from tb_debugger_plugin.diagnosis.text import (
+    format_briefly,
+    format_finding,
+    format_received,
+    printable,
+)
 from tb_debugger_plugin.messages.events import Status
 from tb_debugger_plugin.messages.findings import RECEIVED
 from tb_debugger_plugin.messages.log import Excerpt
@@ -26,19 +31,25 @@ def as_text(launches: Sequence[Launch], logdir: Path) -> str:
     summaries = [summary for launch in launches for summary in launch.programs]
     ranked = any(each.start.rank and not each.start.job for each in summaries)
     paragraphs: list[str] = []
+    warned: set[str] = set()
     for launch in launches:
         first = launch.programs[0]
-        paragraphs += _job(launch) if first.start.job else _program(first, ranked)
+        paragraphs += _job(launch) if first.start.job else _program(first, ranked, warned)
     if any(summary.findings for summary in summaries):
         command = shlex.join(["tensorboard", "--logdir", str(logdir)])
         paragraphs.append(f"To see the tensors, run: {printable(command)}")
     return "\n\n".join(paragraphs)
 
 
-def _program(summary: Summary, ranked: bool) -> Iterator[str]:
+def _program(summary: Summary, ranked: bool, warned: set[str]) -> Iterator[str]:
+    """`warned` gathers the warnings that are printed, since many runs may have the same."""
     heading = _heading([summary], [f"rank {summary.start.rank}"] * ranked, summary.folder)
     yield _lines([*heading, *(f"  {remark}" for remark in _remarks(summary))])
-    yield from (format_finding(finding).strip("\n") for finding in summary.findings)
+    for finding in summary.findings:
+        text = format_finding(finding).strip("\n")
+        yield f"{format_briefly(finding)} See above." if text in warned else text
+        if finding.is_warning:
+            warned.add(text)
     if summary.log.events:
         yield _lines(_log_lines(summary.log, "Event log"))
 

@@ -36,15 +36,18 @@ def announce(finding: Finding, logdir: Path, job: Job | None, is_recorded: bool)
 
 
 def announce_end(
-    end: ProgramEnd, findings: Sequence[Finding], job: Job | None, is_last: bool
+    end: ProgramEnd,
+    findings: Sequence[Finding],
+    job: Job | None,
+    remarks: Sequence[str],
+    is_last: bool,
 ) -> None:
     """Of the ranks that end alike, one says so."""
     text = printable(verdict(end, findings))
     if job and not _is_first(job, text):
         return
-    if not is_last:
-        text += " A new run begins."
-    elif all(each.is_warning for each in findings) and process.has_heard(News.FINDING):
+    text = " ".join([text, *remarks])
+    if is_last and all(each.is_warning for each in findings) and process.has_heard(News.FINDING):
         # It may be the last line of all, and must not pass for good news of the whole command.
         text += " Another run had a finding."
     say(f"{speaker()}: {text}")

@@ -30,6 +30,7 @@ from tb_debugger_plugin.probes.reporting.catalog import Catalog
 from tb_debugger_plugin.probes.reporting.channel import Channel
 from tb_debugger_plugin.probes.reporting.connection import ProgramConnection
 from tb_debugger_plugin.probes.reporting.epochs import Epochs
+from tb_debugger_plugin.probes.reporting.repeats import Repeats
 from tb_debugger_plugin.probes.reporting.rules import Rules
 from tb_debugger_plugin.probes.reporting.running_lines import RunningLines
 from tb_debugger_plugin.probes.reporting.whereabouts import SaveStep, library_of, save_step
@@ -100,7 +101,7 @@ class Reporter:
         self._end: ProgramEnd | None = None
         # The findings and warnings of this run.
         self._told: list[Finding] = []
-        self._runs = 1
+        self._runs, self._repeats = 1, Repeats()
         # A step that was given up before its backward pass counts if it has a finding.
         self._steps_reached = 0
         self._has_warned_of_pause = False
@@ -342,7 +343,8 @@ class Reporter:
         unchecked = *process.unchecked, *cut_short
         end = dataclasses.replace(end, unchecked=unchecked, skipped=self.skips.count)
         if self.is_open and self.announces_end:
-            announce_end(end, self._told, self._connection.job, is_last)
+            if (remarks := self._repeats.end_run(end, self._told, is_last)) is not None:
+                announce_end(end, self._told, self._connection.job, remarks, is_last)
             # One that trains has told already. It may outlive the process that clears the news.
             if not self.trains:
                 process.tell(News.PROGRAM)
@@ -422,7 +424,9 @@ class Reporter:
         )
         lost = writer.lost_findings
         self.send(finding)
-        announce(finding, self._options.logdir, self._connection.job, writer.lost_findings == lost)
+        if self._repeats.is_news(finding):
+            is_recorded = writer.lost_findings == lost
+            announce(finding, self._options.logdir, self._connection.job, is_recorded)
         news = News.RECEIVED if finding.rule == RECEIVED else News.FINDING
         process.tell(News.WARNING if finding.is_warning else news)
         if finding.is_warning:

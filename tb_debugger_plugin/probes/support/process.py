@@ -45,6 +45,8 @@ class Process:
         self.has_heard: Callable[[News], bool] = lambda news: False
         # A notebook's way to show a finding and the last row of it. False leaves it to stderr.
         self.display: Callable[[Finding, tuple[str, str]], bool] = lambda finding, last: False
+        # How many cells the notebook has begun.
+        self.cells = 0
         # Whether, if a finding ends it, a parent that is a rank too is to end first.
         self.outlasts_parent = False
         self.is_fork = False
