@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.support import silent
+from tests.support.cases import debug
 from tests.support.forks import PRELOADS
-from tests.support.processes import PROGRAMS
+from tests.support.processes import PROGRAMS, python
 
 SCRIPTS = silent.scripts("torch")
 LOOK_ALIKES = PROGRAMS / "pytorch/look_alikes.py"
@@ -48,3 +49,17 @@ def test_a_spike_keeps_its_batch_and_names_the_samples(outcome):
 def test_an_update_that_no_line_makes_is_missed_before_the_run_ends(outcome):
     (warning,) = silent.warnings_in(outcome[0] / "torch_update_commented_out")
     assert "no update in 10 steps" in warning.summary
+
+
+def test_many_runs_print_each_warning_once_and_few_last_lines(tmp_path):
+    with debug(tmp_path, PROGRAMS / "pytorch/federated.py") as program:
+        program.finish()
+        printed = program.stderr
+    assert len(silent.warnings_in(tmp_path)) == 9
+    lines = [each for each in printed.splitlines() if "Checked" in each]
+    assert len(lines) == 5
+    assert "2 warnings. The 2 runs before had nothing new." in lines[3]
+    assert lines[4].endswith("An earlier run had the same. The run before had nothing new.")
+    with python("-m", "tb_debugger_plugin", "report", tmp_path) as command:
+        for text in printed, command.finish():
+            assert (text.count("double-activation"), text.count("stale-gradients")) == (1, 1)

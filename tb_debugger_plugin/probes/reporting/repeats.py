@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 from tb_debugger_plugin.diagnosis.verdict import was_watched
 from tb_debugger_plugin.messages.events import ProgramEnd
 from tb_debugger_plugin.messages.findings import Finding
-from tb_debugger_plugin.phrases import counted
 from tb_debugger_plugin.probes.support.process import process
 
 _FIRST_RUNS = 3
@@ -40,7 +39,8 @@ class Repeats:
             return None
         remarks = ["An earlier run had the same."] if told and not has_news else []
         if self._passed_over:
-            remarks.append(f"The {counted(self._passed_over, 'run')} before had nothing new.")
+            runs = "run" if self._passed_over == 1 else f"{self._passed_over:,} runs"
+            remarks.append(f"The {runs} before had nothing new.")
             self._passed_over = 0
         if not is_last:
             remarks.append("A new run begins.")

@@ -712,7 +712,8 @@ def healthy_as_many_targets_for_each_sample_as_samples():
 
 def batch_mixing_with_labels_from_the_input():
     model = speaker(lambda m, x: m.rnn(x)[0].mean(1), rnn=nn.GRU(8, 8))
-    train(model, lambda ids, *_: F.cross_entropy(model(ids), ids[:, 0] % 2), texts()[:2])
+    data = [(each,) for each in torch.randint(WORDS, (2, 7, 10))]
+    train(model, lambda ids: F.cross_entropy(model(ids), ids[:, 0] % 2), data)
 
 
 def healthy_one_text_with_time_first():
@@ -749,3 +750,25 @@ def no_gradient_of_a_term_that_is_put_in_a_new_tensor():
 
 def healthy_term_that_is_only_logged():
     _with_second_term(lambda first, second: (second.item(), first * torch.tensor(0.5))[1])
+
+
+def healthy_critic_whose_gradients_are_overwritten():
+    maker, critic = mlp(out=6), mlp(out=1)
+    first, second = (torch.optim.Adam(each.parameters()) for each in (maker, critic))
+    for batch in batches(6):
+        train(maker, lambda x, _: critic(maker(x)).mean(), [batch], first)
+        loss = critic(batch[0]).square().mean() - critic(maker(batch[0])).mean()
+        weights = list(critic.parameters())
+        for each, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+            each.grad.copy_(gradient)
+        second.step()
+
+
+def healthy_table_that_is_fitted_by_rows_and_columns():
+    model, table = mlp(out=2), torch.randn(SIZE, 1) + torch.randn(SIZE)
+
+    def loss_of(x, _):
+        rows, columns = model(x).unbind(1)
+        return (table - rows[:, None] - columns).square().mean()
+
+    train(model, loss_of, batches(2))

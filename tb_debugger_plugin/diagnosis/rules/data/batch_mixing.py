@@ -69,9 +69,6 @@ def _is_the_batch_axis(step: Step, source: Tensor, output: Tensor) -> bool:
     # Classes that are worked out from the input are no part of the batch.
     classes = (each.inputs[1] for each in step.all_of("nll_loss", "cross_entropy"))
     has_labels = any(each.shape[:1] == (size,) for each in (*step.targets, *classes))
-    if source.shape[1] == 1 and "int" in source.dtype:
-        # It may be one text, with time first.
-        return False
     # A table of features may have as many columns as the output.
     is_table = len(source.shape) == len(output.shape) == 2 and "int" not in source.dtype
     return has_labels and (is_table or source.shape[1:2] != output.shape[1:2])
@@ -100,7 +97,10 @@ def _culprit(
     if reshaped and all(_keeps_rows_apart(each, size) for each in changed):
         return reshaped, "layout"
     # Without a loader, the rows of a matrix may be one sequence, or the nodes of one graph.
-    may_be_one = step.batch_size is None and len(source.shape) == 2 and "int" not in source.dtype
+    is_matrix = len(source.shape) == 2 and "int" not in source.dtype
+    # So may a batch of one with time first.
+    has_one_column = len(source.shape) <= 3 and source.shape[1] == 1
+    may_be_one = step.batch_size is None and (is_matrix or has_one_column)
     is_sequential = _is_sequential(last, size)
     return (last, "sequence") if is_sequential and spread < len(shares) and not may_be_one else None
 

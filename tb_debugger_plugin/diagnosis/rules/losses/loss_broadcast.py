@@ -62,7 +62,7 @@ def crossed_beforehand(step: Step, run: Run) -> Fault | None:
         is_table = target.own_shape == (size, size) and not source_of(target).maker
         is_vector = prediction.has_gradient and math.prod(prediction.own_shape) == size
         is_suspect = is_table and is_vector and not target.has_gradient
-        if is_suspect and _is_plain(each, readers) and _is_outer(step.values(target)):
+        if is_suspect and _is_alone(each, readers) and _is_outer(step.values(target)):
             return Fault(
                 each.op,
                 f"`{each.function}` holds {_shape_as_given(prediction)} against a target of "
@@ -76,6 +76,13 @@ def crossed_beforehand(step: Step, run: Run) -> Fault | None:
 
 def _batch_size(step: Step) -> int:
     return next((each.shape[0] for each in step.inputs if each.shape), 0)
+
+
+def _is_alone(start: Operation, readers: Mapping[Operation, list[Operation]]) -> bool:
+    """A table is meant if another prediction joins in, as in `table - rows - columns`."""
+    after = set(onwards(start, readers))
+    joining = (x for each in after - {start} for x in each.inputs if x.maker not in after)
+    return _is_plain(start, readers) and not any(x.has_gradient and x.shape for x in joining)
 
 
 def _is_outer(table: Array | None) -> bool:

@@ -45,7 +45,6 @@ class Restarts:
             self._settle()
         if self._runs.is_new(parameters, others):
             self._settle()
-            run.reporter.rules.book.forget_draws(before=run.steps.count)
             if self._run.checks.verdicts.is_waiting or run.reporter.may_begin_run(run.steps.count):
                 self.begin_run()
 

@@ -1,7 +1,9 @@
 """Follows a gradient from one update to the next, to tell whether that uses it again."""
 
 import weakref
+from collections.abc import Mapping, Sequence
 
+import torch
 from torch import Tensor
 
 from tb_debugger_plugin.probes.torch import elements, internals
@@ -58,3 +60,13 @@ class UsedGradient:
         """A write through `data` changes no version. Clipping and unscaling change no sign."""
         has_turned = (samples_of([gradient]) * self._signs < 0).any()
         return gradient.any() & ~has_turned & self._is_kept
+
+
+def stale_among(
+    used: Mapping[int, UsedGradient], parameters: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """For each, a flag on the device. All must agree, since a few signs may be equal by chance."""
+    flags = [used[id(x)].is_stale(x.grad) if id(x) in used else None for x in parameters]
+    known = [each for each in flags if each is not None]
+    agreed = torch.stack([each.to(known[0].device) for each in known]).all() if known else None
+    return [None if each is None else agreed for each in flags]

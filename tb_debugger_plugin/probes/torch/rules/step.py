@@ -113,6 +113,8 @@ class TorchStep(Step):
             is_pointwise=node.operator.pointwise,
             layer=self._layers.get(node.logged[0].entries[node.logged[1]][1], ""),
         )
+        for each in operation.inputs if lost else ():
+            each.detached_by = operation.op
         self._operations[node] = operation
         operation.outputs = [self._tensor(use) for use in node.outputs if use]
         return operation

@@ -24,7 +24,7 @@ from tb_debugger_plugin.probes.torch.model.model_state import Held, ModelState, 
 from tb_debugger_plugin.probes.torch.model.updates import is_stock, parameters_of
 from tb_debugger_plugin.probes.torch.rules import parameters, pretrained
 from tb_debugger_plugin.probes.torch.rules.parameters import Measurement, is_measurable
-from tb_debugger_plugin.probes.torch.rules.stale import UsedGradient, can_follow
+from tb_debugger_plugin.probes.torch.rules.stale import UsedGradient, can_follow, stale_among
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
 _MAX_PARAMETERS = 4_096
@@ -145,8 +145,7 @@ class UpdateWatcher:
         if not named:
             return
         measurement = Measurement([each.tensor for each in named])
-        used = ((record.used.get(id(x)), x.grad) for _, _, x in named)
-        stale = [each.is_stale(gradient) if each else None for each, gradient in used]
+        stale = stale_among(record.used, [each.tensor for each in named])
         update = self._described(optimizer, record, named)
 
         def deliver(numbers: Sequence[float]) -> None:
