@@ -456,16 +456,18 @@ def test_a_replay_leaves_alone_what_another_thread_does_meanwhile(run):
         def feed():
             while asked.acquire():
                 model.items.append(None)
+                model.part.items.append(None)
                 print("fed")
                 answered.release()
         model = Fed(2, 1)
-        model.items = []
+        model.part = nn.Identity()
+        model.items, model.part.items = [], []
         threading.Thread(target=feed, daemon=True).start()
         for weight in (1, 1, 1, 1, 0):
             step(weight)
-        print("items", len(model.items))
+        print("items", len(model.items), len(model.part.items))
         """,
         launched=True,
     )
     assert (printed.count("fed"), len(recording.findings)) == (6, 1)
-    assert "items 6" in printed
+    assert "items 6 6" in printed

@@ -92,6 +92,14 @@ def test_a_generator_that_is_first_used_late_is_saved_from_then_on(outcomes, nam
     assert given.without_text(replayed[1:]) == given.without_text(real[1:])
 
 
+@pytest.mark.parametrize("name", given.UNWRITABLE_STATE)
+@pytest.mark.parametrize("mode", ["default", "guard"])
+def test_state_that_cannot_be_set_back_does_not_cost_the_op(outcomes, name, mode):
+    real, replayed = (outcomes[name][each]["findings"] for each in ("trace", mode))
+    assert "# carried" in real[0]["source"]
+    assert given.without_text(replayed) == given.without_text(real)
+
+
 @pytest.mark.parametrize("name", given.UNSAVED_STATE)
 def test_state_that_the_bad_call_spoiled_is_not_blamed_as_input(outcomes, name):
     [finding] = outcomes[name]["default"]["findings"]

@@ -30,6 +30,9 @@ _BACKWARD = (
 _CARRIED = [
     *("in_a_list", "in_a_new_dict", "in_an_object", "in_a_queue", "in_place_state", "in_a_closure"),
     *("in_slots", "in_a_library_object", "large_array"),
+    *("iterated_by_the_loop", "in_a_strict_dict", "in_a_set", "shared_with_a_process"),
+    *("beside_an_escaped_tensor"),
+    "dropped_by_the_model",
 ]
 # The step of the harm, the culprit's phase, and a part of its type.
 FAULTY = {
@@ -61,14 +64,15 @@ NOT_REPEATED = {
     "out_of_memory": "ran out of memory",
 }
 # Their replays go wrong as the step did, but on other numbers.
-INEXACT_NOTE = "the values and elements here may differ from the real ones"
+INEXACT_NOTE = "what is shown here may differ from the real step"
 LATE_DRAWS = ["late_draw", "late_generator"]
 OTHER_NUMBERS = [
     f"other_numbers_in_a_{x}" for x in ("kept_output", "dropped_output", "large_weight")
 ]
+UNWRITABLE_STATE = ["resized_buffer", "expanded_state", "queued_for_a_thread"]
 UNSAVED_STATE = ["closure_replaced", "closure_written"]
 EVERY = [*FAULTY, "reused_array", "huge_array", *HEALTHY, *NOT_REPEATED]
-EVERY += LATE_DRAWS + OTHER_NUMBERS + UNSAVED_STATE
+EVERY += LATE_DRAWS + OTHER_NUMBERS + UNWRITABLE_STATE + UNSAVED_STATE
 
 
 def run_scenarios(folder, names, **options):

@@ -31,6 +31,7 @@ _CURE_BYTES = 16
 _SENTENCES = {
     HarmKind.LOSS: "The loss is {value}.",
     HarmKind.ABANDONED_LOSS: "The loss is {value}, and the program stopped.",
+    HarmKind.ABANDONED_VALUE: "A value that the program tests is {value}, and the program stopped.",
     HarmKind.STATE: "{state} {became} {value}.",
     HarmKind.GRADIENT: "The optimizer is about to apply a {value} gradient to {name}.",
     HarmKind.UNAPPLIED_GRADIENT: "The step left {value} in {name}.",

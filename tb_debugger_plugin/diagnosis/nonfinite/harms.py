@@ -29,6 +29,7 @@ from tb_debugger_plugin.tensors.index_maps import Product
 class HarmKind(Enum):
     LOSS = auto()
     ABANDONED_LOSS = auto()
+    ABANDONED_VALUE = auto()
     STATE = auto()
     GRADIENT = auto()
     UNAPPLIED_GRADIENT = auto()
@@ -48,7 +49,7 @@ class HarmKind(Enum):
     STUCK = auto()
 
 
-OF_THE_LOSS = (HarmKind.LOSS, HarmKind.ABANDONED_LOSS)
+OF_THE_LOSS = (HarmKind.LOSS, HarmKind.ABANDONED_LOSS, HarmKind.ABANDONED_VALUE)
 _OF_EVALUATION = (HarmKind.EVALUATION_LOSS, HarmKind.EVALUATION_OUTPUT, HarmKind.EMPTY_EVALUATION)
 # They give an infinity for a zero, however small the loss scale.
 _POLES = ("div", "pow", "rsqrt", "reciprocal")
@@ -178,6 +179,12 @@ def in_abandoned_loss(trail: Trail | None) -> Harm | None:
     if trail is None or trail.deliberate:
         return None
     return Harm(trail, HarmKind.ABANDONED_LOSS, trail.chain[-1].kind)
+
+
+def in_abandoned_value(trail: Trail | None) -> Harm | None:
+    """As `in_abandoned_loss`, for a program that tests an output or a term before it has a loss."""
+    harm = in_abandoned_loss(trail)
+    return harm and harm._replace(kind=HarmKind.ABANDONED_VALUE)
 
 
 def in_state(

@@ -75,4 +75,6 @@ class Skips:
 
 
 def _what(harm: Harm) -> str:
+    if harm.kind is HarmKind.ABANDONED_VALUE:
+        return "A value that the program tests"
     return "The loss" if harm.kind in harms.OF_THE_LOSS else "A gradient"

@@ -307,6 +307,11 @@ def flattened(tensors: list[torch.Tensor]) -> torch.Tensor:
     return flat if len(tensors) > 1 else flat.clone()
 
 
+def is_wrapped(tensor: torch.Tensor) -> bool:
+    """By one of `torch.func`'s transforms, which it may have outlived."""
+    return bool(_C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
 def untransformed() -> contextlib.AbstractContextManager[Any]:
     """Outside `torch.func`'s transforms, as the ops that a dispatch mode sees are."""
     if not _C._are_functorch_transforms_active():

@@ -1,5 +1,8 @@
 """What is harm, a warning or nothing, in PyTorch. `test_harms.py` has the answers."""
 
+import contextlib
+import copy
+
 import driver
 import torch
 from torch import nn
@@ -245,6 +248,83 @@ def skips_many_and_recovers():
     torch.manual_seed(0)
     model = _OwnLoss(4, 3)
     _skip_in(model, model, range(BAD, 21))
+
+
+def skips_a_loss_with_a_dimension():
+    class Row(nn.Linear):
+        def forward(self, x, weight):
+            return (super().forward(x).square() * weight).sum() / weight.sum(0)  # own
+
+    torch.manual_seed(0)
+    model = Row(4, 3)
+    _skip_in(model, model, (BAD, 8))
+
+
+class _Refusing(_OwnLoss):
+    def forward(self, x, weight):
+        loss = super().forward(x, weight)
+        return loss if loss.isfinite() else self.refuse()
+
+
+def _skip_refusals(refuse):
+    torch.manual_seed(0)
+    model = _Refusing(4, 3)
+    model.refuse, optimizer = refuse, torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(12):
+        with contextlib.suppress(ZeroDivisionError):
+            loss = model(torch.randn(8, 4), torch.full((8, 1), float(step not in (BAD, 8))))
+            if loss is not None:
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+
+
+def skips_when_the_model_gives_none():
+    _skip_refusals(lambda: None)
+
+
+def skips_when_the_model_raises():
+    _skip_refusals(lambda: 1 / 0)
+
+
+def skips_for_an_output():
+    model, optimizer = _model()
+    for step in range(12):
+        y = _with_empty_row(model, step == BAD)
+        if y.isnan().any():
+            continue
+        optimizer.zero_grad()
+        y.square().mean().backward()
+        optimizer.step()
+
+
+def skips_the_last_batch_of_an_epoch():
+    model, optimizer = _model()
+    for epoch in range(0, 14, 7):
+        model.train()
+        for step in range(epoch, epoch + 7):
+            loss = _loss(model, step == BAD)
+            if loss.isfinite():
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+        model.eval()
+        with torch.no_grad():
+            _loss(model).item()
+
+
+def skips_and_rolls_back():
+    torch.manual_seed(0)
+    model = _OwnLoss(4, 3)
+    optimizer, saved = torch.optim.SGD(model.parameters(), 0.01), copy.deepcopy(model.state_dict())
+    for step in range(12):
+        loss = model(torch.randn(8, 4), torch.full((8, 1), float(step != BAD)))
+        if loss.isnan():
+            model.load_state_dict(saved)
+            continue
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
 
 
 def skips_to_the_end():

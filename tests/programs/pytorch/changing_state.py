@@ -10,7 +10,7 @@ import types
 
 import numpy as np
 import torch
-from parts import BAD_STEP, EFFECTS, Net, fit, network
+from parts import BAD_STEP, EFFECTS, Net, carrying, fit, network
 from torch import nn
 
 
@@ -308,26 +308,12 @@ def other_numbers_in_a_large_weight():
     return fit(model)
 
 
-def _carrying(state, get, put):
-    """The bad call spoils the state that it began with, and a replay must not begin with that."""
-
-    def forward(self, x, weight):
-        hidden = self.body(x) + get(self)
-        hidden = hidden / weight  # carried
-        put(self, hidden.detach().sin())
-        return self.head(hidden)
-
-    model = Net(forward)
-    model.state = state
-    return fit(model)
-
-
 def in_a_list():
-    return _carrying([torch.ones(8)], lambda m: m.state[0], lambda m, h: m.state.__setitem__(0, h))
+    return carrying([torch.ones(8)], lambda m: m.state[0], lambda m, h: m.state.__setitem__(0, h))
 
 
 def in_a_new_dict():
-    return _carrying({"h": 1}, lambda m: m.state["h"], lambda m, h: setattr(m, "state", {"h": h}))
+    return carrying({"h": 1}, lambda m: m.state["h"], lambda m, h: setattr(m, "state", {"h": h}))
 
 
 def in_an_object():
@@ -343,16 +329,16 @@ def in_an_object():
     def mean(model):
         return model.state.total / model.state.count.item()
 
-    return _carrying(Running(), mean, lambda m, h: m.state.add(h))
+    return carrying(Running(), mean, lambda m, h: m.state.add(h))
 
 
 def in_a_queue():
     bank = collections.deque([torch.ones(8)], maxlen=3)
-    return _carrying(bank, lambda m: sum(m.state), lambda m, h: m.state.append(h))
+    return carrying(bank, lambda m: sum(m.state), lambda m, h: m.state.append(h))
 
 
 def in_place_state():
-    return _carrying(torch.ones(16, 8), lambda m: m.state, lambda m, h: m.state.lerp_(h, 0.5))
+    return carrying(torch.ones(16, 8), lambda m: m.state, lambda m, h: m.state.lerp_(h, 0.5))
 
 
 def in_a_closure():
@@ -362,7 +348,7 @@ def in_a_closure():
         nonlocal state
         state = hidden
 
-    return _carrying(None, lambda _: state, put)
+    return carrying(None, lambda _: state, put)
 
 
 def in_slots():
@@ -375,7 +361,7 @@ def in_slots():
         EFFECTS.append(model.state.count)
         model.state.hidden, model.state.count = hidden, model.state.count + 1
 
-    return _carrying(State(torch.ones(8)), lambda m: m.state.hidden, put)
+    return carrying(State(torch.ones(8)), lambda m: m.state.hidden, put)
 
 
 def in_a_library_object():
@@ -383,7 +369,7 @@ def in_a_library_object():
         EFFECTS.append(len(model.state.data))
         model.state.append(hidden)
 
-    return _carrying(collections.UserList([torch.ones(8)]), lambda m: m.state[-1], put)
+    return carrying(collections.UserList([torch.ones(8)]), lambda m: m.state[-1], put)
 
 
 def _counts_in(array):
@@ -391,7 +377,7 @@ def _counts_in(array):
         model.state[0] += 1
         EFFECTS.append(model.state[0].item())
 
-    return _carrying(array, lambda _: 0, put)
+    return carrying(array, lambda _: 0, put)
 
 
 def large_array():
@@ -452,7 +438,7 @@ def hooked_for_one_call():
 def _changes_late(put):
     """It changes for the first time in the bad step, so no tape has saved it."""
     state = [torch.ones(16, 8)]
-    return _carrying(None, lambda _: state[0], lambda _, h: h.isnan().any() and put(state, h))
+    return carrying(None, lambda _: state[0], lambda _, h: h.isnan().any() and put(state, h))
 
 
 def closure_replaced():

@@ -1,6 +1,6 @@
 """`outcomes.py FOLDER NAME...` runs each in every way of watching it, and prints JSON.
 
-A name is a function of `scenarios.py` or `changing_state.py`, or the path of a script.
+A name is one of `SCENARIOS`, or the path of a script.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import sys
 from unittest import mock
 
 import changing_state
+import delicate_state
 import numpy as np
 import parts
 import scenarios
@@ -27,6 +28,7 @@ from tb_debugger_plugin.probes.torch.tape.chain import Chain
 from tb_debugger_plugin.probes.torch.tape.tape import Tape
 
 STEPS = 12
+SCENARIOS = vars(scenarios) | vars(changing_state) | vars(delicate_state)
 
 
 def train(name, mode, reads):
@@ -35,7 +37,7 @@ def train(name, mode, reads):
     np.random.seed(0)  # noqa: NPY002
     parts.EFFECTS.clear()
     losses = []
-    model, step, *pack = (vars(scenarios) | vars(changing_state))[name]()
+    model, step, *pack = SCENARIOS[name]()
     step = guard(step) if mode == "guard" else step
     try:
         with contextlib.nullcontext() if "compiled" in name else counting_reads(reads):

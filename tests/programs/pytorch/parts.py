@@ -54,3 +54,17 @@ def trainer(model, loss_of, optimizer=None):
         return loss
 
     return model, step
+
+
+def carrying(state, get, put):
+    """The bad call spoils the state that it began with, and a replay must not begin with that."""
+
+    def forward(self, x, weight):
+        hidden = self.body(x) + get(self)
+        hidden = hidden / weight  # carried
+        put(self, hidden.detach().sin())
+        return self.head(hidden)
+
+    model = Net(forward)
+    model.state = state
+    return fit(model)

@@ -28,6 +28,8 @@ class Checkpoints:
 
         @dynamo.passes_through
         def load_state_dict(*args: Any, **kwargs: Any) -> Any:
+            if not torch.compiler.is_compiling():
+                self._training.boundary.run(self._before)
             result = load(*args, **kwargs)
             if not torch.compiler.is_compiling():
                 if args and not has_masks:
@@ -38,6 +40,11 @@ class Checkpoints:
             return result
 
         return load_state_dict
+
+    @dynamo.not_compiled
+    def _before(self) -> None:
+        if self._training.is_in_loop():
+            self._training.read_if_tested()
 
     @dynamo.not_compiled
     def _count(self, optimizer: Optimizer) -> None:

@@ -118,6 +118,7 @@ class LoopEvents:
             if steps.key is EVALUATE and torch.is_grad_enabled():
                 # What began without gradients was a teacher or a target network.
                 training.rename_pass()
+            steps.is_repeated |= key in steps.called
             steps.called.add(key)
             training.tracer.has_fetched = training.tracer.has_tested = False
         inner = call() if call else None
@@ -186,7 +187,11 @@ class LoopEvents:
             self.saver.before_change()
 
     def on_set_mode(self) -> None:
-        self._training.rules.modes.was_set = True
+        training, steps = self._training, self._training.steps
+        training.rules.modes.was_set = True
+        if training.tracer.has_tested and not steps.had_backward and steps.was_training is None:
+            # It may have given up an epoch's last step, which shows only in the validation.
+            steps.was_training = any(each.training for each in training.state.among(steps.called))
 
     @shielded
     def on_scale(self, loss: Any, scaled: Any) -> None:
@@ -241,6 +246,8 @@ class LoopEvents:
             return
         if id(optimizer) not in training.state.known_optimizers:
             training.state.add_optimizer(optimizer)
+        if training.tracer.has_tested:
+            training.read_if_tested()
         stats = training.stats
         if stats.has_bad_gradients or training.tape.has_changes or not training.is_calm():
             self._check_gradients(optimizer)

@@ -10,6 +10,7 @@ from tb_debugger_plugin.diagnosis.heuristics import may_be_about_numbers
 from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.diagnosis.nonfinite.walk import trace
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
 from tb_debugger_plugin.probes.steps import TRAIN
 from tb_debugger_plugin.probes.torch import elements, internals
@@ -49,7 +50,7 @@ class HarmChecks:
         if steps.had_backward or steps.key is not TRAIN or not self._alarm.is_armed:
             return None
         if self._parts.names.loss_lines:
-            return self._search.in_abandoned_loss()
+            return self._search.in_abandoned_loss() or self._tested_value()
         # No line has given a loss yet.
         return harms.in_abandoned_loss(self._evaluation.last_number())
 
@@ -217,11 +218,17 @@ class HarmChecks:
         with internals.quietly():
             return self._search.in_output(output, tracked_only=True)
 
+    def _tested_value(self) -> Harm | None:
+        """Where a step calls each model once, no other use of a bad value is yet to come."""
+        tested = self._search.provenance.last_tested
+        is_given_up = tested and self._tracer.has_tested and not self._steps.repeats
+        return harms.in_abandoned_value(trace(tested)) if tested and is_given_up else None
+
     def _look_at_pass(self) -> None:
         """It had no backward pass. It was an evaluation, or a step that the program gave up."""
         steps, harm = self._steps, self.abandoned_loss()
         models = self._state.among(steps.called) if harm else ()
-        if harm and (not models or any(each.training for each in models)):
+        if harm and (steps.was_training or not models or any(each.training for each in models)):
             self._verdicts.skip_if_dropped()
             steps.note_training()
             self._reporter.note_training()

@@ -12,7 +12,7 @@ from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.ops.op_names import PassLog
 from tb_debugger_plugin.probes.torch.tape.habits import generators_near
-from tb_debugger_plugin.probes.torch.tape.modules.writes import Marks
+from tb_debugger_plugin.probes.torch.tape.modules.writes import Marks, Writes
 from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.threads import Helpers
@@ -71,10 +71,12 @@ class TracedCalls:
 
     def before_backward(self) -> None:
         """A replay comes after the backward pass, and the loop may have changed a model by then."""
+        now: dict[int, Marks] = {}
         for reference, marks in self._called.pop(self._names.current, ()):
             if (model := reference()) is not None:
                 with internals.quietly():
-                    self._tape.habits.of(model).learn_writes(model, marks)
+                    now[id(model)] = now.get(id(model)) or Marks(model)
+                self._tape.habits.of(model).learn_writes(marks, now[id(model)])
 
     def _begin_learning(
         self, module: nn.Module, given: Any, mode: Hashable
@@ -83,6 +85,9 @@ class TracedCalls:
         if self._parts.state.is_replaying or habits.traced_calls[mode] >= _LEARNING_CALLS:
             return None
         is_first = not habits.traced_calls
+        if habits.traced_calls.total() == 1 == habits.traced_calls[mode]:
+            # What only the first call writes, it sets up.
+            habits.writes = Writes()
         habits.traced_calls[mode] += 1
         log, start = self._names.log, len(self._names.log)
         versions, random, marks = self._tape.versions(given), HostRandomState(), Marks(module)
@@ -90,10 +95,12 @@ class TracedCalls:
         def learn() -> None:
             habits.ops = log[start:]
             self._tape.note_written(module, versions)
-            habits.learn_writes(module, marks)
-            self._called.setdefault(self._names.current, []).append((weakref.ref(module), marks))
+            habits.learn_writes(marks, Marks(module))
             if is_first:
                 habits.draws_on_host, habits.generators = False, generators_near(module)
+            else:
+                called = self._called.setdefault(self._names.current, [])
+                called.append((weakref.ref(module), marks))
             # An evaluation draws nothing, though the training around it does.
             habits.draws_on_host |= not random.is_current()
 

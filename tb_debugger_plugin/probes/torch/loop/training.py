@@ -163,11 +163,24 @@ class Training:
 
     def has_given_up(self) -> bool:
         """Whether the program has looked at a bad loss, and has not differentiated it."""
-        if not self.tracer.has_fetched or self.steps.had_backward:
+        steps, tracer = self.steps, self.tracer
+        if steps.had_backward:
             return False
-        if not self.names.loss_lines or self.tape.has_new_number_from(self.names.loss_lines):
+        if not steps.repeats and self.tape.ends_in_empty_call:
+            # The model may have tested its own loss, out of sight.
+            self.reader.read(Need.FORWARD)
+        elif not tracer.has_fetched:
+            return False
+        elif tracer.has_tested and not steps.repeats:
+            self.read_if_tested()
+        elif not self.names.loss_lines or self.tape.has_new_number_from(self.names.loss_lines):
             self.reader.read()
         return self.checks.abandoned_loss() is not None or self.checks.was_given_up_after_harm()
+
+    def read_if_tested(self) -> None:
+        """The program may be giving the step up, and be about to write the weights that it used."""
+        if self.tracer.has_tested and not self.steps.had_backward:
+            self.reader.read(Need.IF_NEW if self.steps.repeats else Need.IF_ANY)
 
     def check_output(self, output: Any) -> None:
         """Of an outermost call. A teacher's goes into the loss, and need not be read."""

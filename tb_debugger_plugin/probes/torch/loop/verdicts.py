@@ -37,7 +37,7 @@ _UNSEEN = "The ops of this call were not seen"
 _NOT_INSIDE = "A deferred step does not look inside compiled code. From now on, steps are traced."
 _INEXACT = (
     "The step was run again to find this op. It went wrong in the same way but on other numbers, "
-    "so the values and elements here may differ from the real ones."
+    "so what is shown here may differ from the real step."
 )
 
 

@@ -19,6 +19,10 @@ class Passes(StepCounter):
         self.had_backward = False
         self.had_update = self.awaits_update = False
         self.called: set[int] = set()
+        # Whether it has called one model twice, and whether any pass that trained has.
+        self.is_repeated = self.repeats = False
+        # Whether its models were training when the program first set their mode after a test.
+        self.was_training: bool | None = None
         # Whether it has ever called `backward`, and not only `autograd.grad`.
         self.accumulates = False
         # The latest step that had a backward pass. Its gradients stay until they are cleared.
@@ -35,7 +39,8 @@ class Passes(StepCounter):
 
     def begin_pass(self, with_gradients: bool) -> None:
         self.begin(TRAIN if with_gradients else EVALUATE)
-        self.had_backward = self.had_update = self.awaits_update = False
+        self.had_backward = self.had_update = self.awaits_update = self.is_repeated = False
+        self.was_training = None
         self.called.clear()
 
     def note_gradients_enabled(self) -> None:
@@ -52,6 +57,7 @@ class Passes(StepCounter):
         restart = accumulates and not self.accumulates
         self.had_backward, self.awaits_update = True, not self.had_update
         self.accumulates |= accumulates
+        self.repeats |= self.is_repeated
         is_renumbered = self.note_training(restart=restart)
         self.gradient_step = self.number
         return is_renumbered

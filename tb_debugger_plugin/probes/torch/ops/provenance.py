@@ -114,6 +114,8 @@ class Provenance:
         self.fresh = False
         # The latest non-finite scalar from a line that has given a loss before.
         self.last_loss: Operand | None = None
+        # The latest such tensor with a graph that the program's loop has tested for it.
+        self.last_tested: Operand | None = None
         # Whether one was written in place after an update, as into an averaged copy of the model.
         self.wrote_after_update = False
         # Memory with a part that has since been overwritten by finite values.
@@ -136,7 +138,7 @@ class Provenance:
         return tensor is not None and self.writes.get(tensor) is not None
 
     def new_pass(self) -> None:
-        self.last_loss = self.newest = None
+        self.last_loss = self.last_tested = self.newest = None
         self._allocations.entries.clear()
 
     def mark_checked(self) -> None:
@@ -154,7 +156,7 @@ class Provenance:
 
     def note_if_loss(self, tensor: Tensor, site: OpRun, lines: Container[tuple[str, int]]) -> None:
         """It is not finite. `lines` are those that have given a loss before."""
-        if tensor.ndim == 0 and site.op.line and site.op.line[:2] in lines:
+        if tensor.numel() == 1 and site.op.line and site.op.line[:2] in lines:
             self.note_loss(self.operand(tensor, site))
 
     def note_allocation(self, tensor: Tensor, site: OpRun) -> None:
@@ -179,14 +181,15 @@ class Provenance:
             self.arrive(site, tensor, Origin.EDITED, "edit")
 
     def forget_loss(self) -> None:
-        self.last_loss = None
+        self.last_loss = self.last_tested = None
 
     def note_write_after_update(self) -> None:
         self.wrote_after_update = True
 
     def forget_faults(self) -> None:
         """Masks are kept, since they may be used for the rest of the run."""
-        self.fresh, self.last_loss, self.newest = False, None, None
+        self.fresh, self.newest = False, None
+        self.forget_loss()
         for key, (_, writes) in list(self.writes.entries.items()):
             if not occurrences.all_deliberate(writes):
                 self.writes.entries.pop(key, None)
@@ -200,7 +203,8 @@ class Provenance:
                     each.step = 0
             else:
                 self.writes.entries.pop(key, None)
-        self.fresh, self.last_loss, self.newest = False, None, None
+        self.fresh, self.newest = False, None
+        self.forget_loss()
 
     def save(self, operator: Operator, written: Sequence[Any], fragile: bool) -> dict[int, Operand]:
         """What an op in place is about to overwrite, where that will be wanted. By tensor id."""

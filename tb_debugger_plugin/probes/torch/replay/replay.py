@@ -222,12 +222,11 @@ class Replay:
         assert state
         if not state.has_same_weights(module, self._stand_ins.real_weight):
             return False
-        if uncopied := state.uncopied_weights():
-            # They move a little at every call, so the next call's weights will nearly do.
-            if any(map(elements.bad_kinds, uncopied)):
-                return False
+        # They move a little at every call, so the next call's weights will nearly do.
+        if any(map(elements.bad_kinds, uncopied := state.uncopied_weights())):
+            return False
+        if not self._rewind.set_state(module, state) or uncopied:
             self.exactness.inexact_steps.add(entry.step)
-        self._rewind.set_state(module, state)
         return True
 
     def _leaves_after(self, call: CallEntry) -> list[Tensor]:

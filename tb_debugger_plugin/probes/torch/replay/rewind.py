@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tb_debugger_plugin.probes.torch import dynamo, elements, internals
+from tb_debugger_plugin.probes.torch import containers, dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.model.model_state import ModelState
 from tb_debugger_plugin.probes.torch.replay.stand_ins import StandIns
 from tb_debugger_plugin.probes.torch.replay.surroundings import Surroundings
@@ -18,8 +19,8 @@ from tb_debugger_plugin.probes.torch.tape.entries import (
     CallEntry,
     Entry,
 )
+from tb_debugger_plugin.probes.torch.tape.modules.contents import Contents
 from tb_debugger_plugin.probes.torch.tape.modules.state import ModuleState
-from tb_debugger_plugin.probes.torch.tape.modules.variables import Variable
 from tb_debugger_plugin.probes.torch.tape.origins import publish
 from tb_debugger_plugin.probes.torch.tape.randomness import (
     GeneratorState,
@@ -48,7 +49,8 @@ class Rewind:
         self.real_state = {held.name: held.tensor for held in state.tensors()}
         self.real_gradients = [(each, each.grad) for each in state.parameters() if each.is_leaf]
         self._tracer, self._parts, self._state, self._entries = tracer, tracer.parts, state, entries
-        self._saved = Surroundings()
+        # The second undoes what `set_state` has written.
+        self._saved, self._set_back = Surroundings(), contextlib.ExitStack()
 
     @contextlib.contextmanager
     def rewound(self, observer: Observer) -> Iterator[Callable[[int], None]]:
@@ -78,15 +80,14 @@ class Rewind:
             if not self._saved.is_shared(each.generator):
                 each.restore()
 
-    def set_state(self, model: nn.Module, state: ModuleState) -> None:
-        """As a call found it, but for what another thread may be using. Call it `quietly`."""
-        for tensor, content in state.copies():
-            self.undo.overwrite(tensor, content)
+    def set_state(self, model: nn.Module, state: ModuleState) -> bool:
+        """As a call found it. False if a part has to stay as it is. Call it `quietly`."""
+        done = [self.undo.overwrite(tensor, content) for tensor, content in state.copies()]
         state.restore(model, self._stand_in)
-        for variable, contents in state.contents:
-            contents.restore(self._stand_in, self._saved.is_shared)
-            if self._may_set(variable):
-                variable.set(self._stand_in(contents.value))
+        for contents in state.contents:
+            done += [self._set_container(*each) for each in contents.copies]
+            done += [self._set_variable(contents)] if contents.is_assigned else []
+        return all(done)
 
     def is_stale(self, tensor: Tensor, state: ModuleState) -> bool:
         """Whether the replay found it as the real call had left it, and not as that had found it.
@@ -102,33 +103,48 @@ class Rewind:
             map(internals.memory_key, saved)
         )
 
-    def _may_set(self, variable: Variable) -> bool:
-        """Any thread may assign a global or a closure's variable, with no sign that it does."""
-        return variable.is_attribute or not self._saved.has_other_threads
+    def _set_container(self, trail: Sequence[Any], copy: containers.Copy) -> bool:
+        container = trail[-1]
+        if any(map(self._saved.is_shared, trail)):
+            return not containers.differs(container, copy)
+        self._set_back.callback(containers.put_back, container, containers.copy_of(container))
+        if type(copy) is dict:
+            copy = {key: self._stand_in(item) for key, item in copy.items()}
+        elif type(copy) is list:
+            copy = list(map(self._stand_in, copy))
+        containers.put_back(container, copy)
+        return True
+
+    def _set_variable(self, contents: Contents) -> bool:
+        variable = contents.variable
+        # Any thread may assign a global or a closure's variable, with no sign that it does.
+        if self._saved.has_other_threads and not variable.is_attribute:
+            return variable.get() is contents.value
+        self._set_back.callback(variable.set, variable.get())
+        variable.set(self._stand_in(contents.value))
+        return True
 
     def _stand_in(self, item: Any) -> Any:
         if type(item) is tuple:
-            return tuple(map(self._stand_in, item))
-        is_tensor = type(item) in (Tensor, nn.Parameter)
+            parts = tuple(map(self._stand_in, item))
+            return item if all(map(operator.is_, parts, item)) else parts
+        is_tensor = type(item) in (Tensor, nn.Parameter) and not internals.is_wrapped(item)
         return self.stand_ins.of_attribute(item) if is_tensor else self._saved.guarded(item)
 
     def _set_aside(self) -> contextlib.ExitStack:
         """What it gives puts everything back as it closes."""
         calls = [each for each in self._entries if isinstance(each, CallEntry)]
         modules = [module for _, module in self._state.modules()]
-        variables = [each for call in calls if call.state for each in call.state.contents]
         with self._saved as saved:
-            for variable, _ in variables:
-                if self._may_set(variable):
-                    saved.callback(variable.set, variable.get())
             for each in (*modules, *(call.function() for call in calls)):
                 saved.add(each)
             for call in calls:
                 saved.add(call.arguments)
             for each in (each for call in calls for each in call.generators):
                 saved.add(each.generator)
-            for each in (each for _, contents in variables for each in contents.parts()):
-                saved.add(each)
+            for contents in (each for call in calls if call.state for each in call.state.contents):
+                self._add_earlier(contents)
+            saved.callback(self._set_back.close)
             states = [each.random for each in self._entries if each.random]
             own = {generator for each in states for generator, _ in each.own}
             saved.callback(RandomState({d for each in states for d in each.devices}, own).restore)
@@ -144,6 +160,13 @@ class Rewind:
             self._rewind_leaves(saved)
             self.stand_ins.lend_weights(modules)
             return saved.pop_all()
+
+    def _add_earlier(self, contents: Contents) -> None:
+        """The model may have dropped what it held then, such as a hook, and a replay uses that."""
+        self._saved.add(contents.value)
+        for trail, copy in contents.copies:
+            for each in () if any(map(self._saved.is_shared, trail)) else containers.items_in(copy):
+                self._saved.add(each)
 
     def _rewind_leaves(self, saved: contextlib.ExitStack) -> None:
         provenance = self._parts.provenance

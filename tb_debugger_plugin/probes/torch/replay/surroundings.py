@@ -6,8 +6,7 @@ import inspect
 import threading
 import traceback
 import types
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,14 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from tb_debugger_plugin.probes.support.frames import is_users, is_users_class, of_other_threads
-from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.fields import fields_of
+from tb_debugger_plugin.probes.torch import containers, elements, internals
 from tb_debugger_plugin.probes.torch.reach import names_in
 from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failure
 from tb_debugger_plugin.probes.torch.tape.randomness import GeneratorState, is_generator
 
 _MAX_NESTING = 4
-# Of a longer container, the items themselves are data, and are not looked into.
-_MAX_ITEMS = 256
 # Small arrays are all copied, and larger ones while there is room. The rest cannot be written.
-_SMALL_ARRAY_BYTES, _MAX_ARRAY_BYTES = 1 << 20, 128 << 20
+_MAX_ARRAY_BYTES = 128 << 20
 _CLASS_DATA = (type(None), bool, int, float, list, dict, set, np.ndarray)
 
 
@@ -61,13 +57,13 @@ class Surroundings(contextlib.ExitStack):
         # Each dictionary, list or the like, with what it held.
         self._held: list[tuple[Any, Any]] = []
         self._copied: set[int] = set()
-        self._room = _MAX_ARRAY_BYTES
         self._classes: set[type] = set()
         # To put these back would undo what another thread does meanwhile.
         self._shared = _in_other_threads()
+        self._room = 0 if self.has_other_threads else _MAX_ARRAY_BYTES
 
     def add(self, item: Any, depth: int = _MAX_NESTING) -> None:
-        if not depth or id(item) in self._seen:
+        if not depth or type(item) in elements.ATOMS or id(item) in self._seen:
             return
         self._seen[id(item)] = item
         kind = type(item)
@@ -75,12 +71,8 @@ class Surroundings(contextlib.ExitStack):
             self._add_module(item)
         elif self.is_shared(item):
             return
-        elif issubclass(kind, dict):
-            self._add_table(item, depth)
         elif kind is np.ndarray:
             self._add_array(item)
-        elif issubclass(kind, list | deque | set):
-            self._add_collection(item, depth)
         elif issubclass(kind, tuple):
             self._add_all(item, depth - 1)
         elif kind is types.MethodType:
@@ -95,23 +87,29 @@ class Surroundings(contextlib.ExitStack):
     def _add_object(self, item: Any, depth: int) -> None:
         if is_generator(item):
             self.callback(GeneratorState(item).restore)
-        elif (fields := fields_of(item)) is not None:
-            self._add_table(fields, depth)
+            return
+        if containers.size_of(item) is not None:
+            self._add_container(item, depth)
+        # A library may hand its objects to threads in ways that no frame shows.
+        is_open = not self.has_other_threads and containers.holds_numbers(item)
+        fields = containers.fields_of(item) if is_open or containers.is_own_object(item) else None
+        if fields is not None:
+            self._add_container(fields, depth)
             self._add_methods(type(item), depth)
 
     def _add_all(self, items: Iterable[Any], depth: int) -> None:
         listed = list(items)
-        for each in listed if len(listed) <= _MAX_ITEMS else ():
+        for each in listed if len(listed) <= containers.MAX_ITEMS else ():
             self.add(each, depth)
 
     def _add_module(self, module: nn.Module) -> None:
         for each in internals.module_tree(module):
             self._seen[id(each)] = each
         for each in internals.module_tree(module):
-            self._add_table(vars(each), _MAX_NESTING)
+            self._add_container(vars(each), _MAX_NESTING)
             for table in internals.own_tensors(each):
                 if isinstance(table, dict):
-                    self._add_table(table, 1)
+                    self._add_container(table, 1)
             self._add_all(internals.hooks_of(each), _MAX_NESTING)
             self._add_methods(type(each), _MAX_NESTING)
             if any(kind.__name__ == "LightningModule" for kind in type(each).__mro__):
@@ -131,53 +129,19 @@ class Surroundings(contextlib.ExitStack):
                         )
 
     def _add_array(self, array: Any) -> None:
-        is_small = array.nbytes <= _SMALL_ARRAY_BYTES
-        if array.flags.writeable and (is_small or array.nbytes <= self._room):
-            self._room -= 0 if is_small else array.nbytes
+        size = array.nbytes * (array.nbytes > containers.SMALL_ARRAY_BYTES)
+        if containers.is_private(array) and size <= self._room:
+            self._room -= size
             self._copied.add(id(array))
-            self.callback(np.copyto, array, array.copy())
+            self.callback(containers.put_back, array, array.copy())
 
-    def guarded(self, item: Any) -> Any:
-        """Itself, unless a replay could change it in a way that is not put back."""
-        if _is_iterator(item):
-            return Tripwire(item)
-        is_open = issubclass(type(item), np.ndarray) and item.flags.writeable
-        if is_open and not (id(item) in self._copied or self.is_shared(item)):
-            item = item.view()
-            item.flags.writeable = False
-        return item
-
-    def _add_table(self, table: MutableMapping[Any, Any], depth: int) -> None:
-        saved = dict(table)
-        self._held.append((table, saved))
-
-        def restore() -> None:
-            for key in table.keys() - saved.keys():
-                del table[key]
-            for key, value in saved.items():
-                if key not in table or table[key] is not value:
-                    table[key] = value
-            # Its order may be a queue's.
-            for key in saved if list(table) != list(saved) else ():
-                table[key] = table.pop(key)
-
-        self.callback(restore)
-        self._add_all(saved.values(), depth - 1)
-        for key, value in saved.items():
-            if (guarded := self.guarded(value)) is not value:
-                table[key] = guarded
-
-    def _add_collection(self, items: Any, depth: int) -> None:
-        saved = list(items)
-        self._held.append((items, saved))
-
-        def restore() -> None:
-            if _differ(items, saved):
-                items.clear()
-                (items.update if isinstance(items, set) else items.extend)(saved)
-
-        self.callback(restore)
-        self._add_all(saved, depth - 1)
+    def _add_container(self, container: Any, depth: int) -> None:
+        saved = containers.copy_of(container)
+        self._held.append((container, saved))
+        self.callback(containers.put_back, container, saved)
+        self._add_all(containers.items_in(saved), depth - 1)
+        if type(saved) is dict:
+            containers.put_back(container, {key: self.guarded(x) for key, x in saved.items()})
 
     def _add_function(self, function: Callable[..., Any], depth: int) -> None:
         """Its globals and its closure, if the user wrote it."""
@@ -206,11 +170,22 @@ class Surroundings(contextlib.ExitStack):
 
     def replaced_tensors(self) -> Iterator[Tensor]:
         """Those whose place has been, or may have been, written since."""
-        for now, saved in self._held:
-            if type(saved) is dict:
+        for container, saved in self._held:
+            now = containers.copy_of(container)
+            if type(saved) is dict and type(now) is dict:
                 yield from elements.tensors_in([v for k, v in saved.items() if now.get(k) is not v])
-            elif _differ(now, saved):
+            elif containers.differs(container, saved):
                 yield from elements.tensors_in(saved)
+
+    def guarded(self, item: Any) -> Any:
+        """Itself, unless a replay could change it in a way that is not put back."""
+        if _is_iterator(item):
+            return Tripwire(item)
+        is_open = issubclass(type(item), np.ndarray) and item.flags.writeable
+        if is_open and not (id(item) in self._copied or self.has_other_threads):
+            item = item.view()
+            item.flags.writeable = False
+        return item
 
     @property
     def has_other_threads(self) -> bool:
@@ -220,10 +195,6 @@ class Surroundings(contextlib.ExitStack):
     def is_shared(self, item: Any) -> bool:
         """Whether another thread may be using it, so that it is left alone."""
         return id(item) in self._shared
-
-
-def _differ(items: Any, saved: list[Any]) -> bool:
-    return len(items) != len(saved) or any(a is not b for a, b in zip(items, saved, strict=True))
 
 
 def _is_iterator(item: Any) -> bool:
@@ -239,7 +210,17 @@ def _in_other_threads() -> set[int]:
     for innermost in of_other_threads():
         for frame, _ in traceback.walk_stack(innermost):
             if is_users[frame.f_code.co_filename]:
-                own = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
-                tables = list(filter(None, map(fields_of, own)))
-                found += [*own, *(t.get(name) for t in tables for name in frame.f_code.co_names)]
+                names = frame.f_code.co_names
+                own = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
+                found += [*own, *(x for each in own for x in _named_in(each, names, _MAX_NESTING))]
     return set(map(id, found))
+
+
+def _named_in(item: Any, names: Sequence[str], depth: int) -> Iterator[Any]:
+    if not issubclass(type(item), nn.Module):
+        yield from map((containers.fields_of(item) or {}).get, names)
+        return
+    # A module is put back whoever uses it, so what lies further in has to be known too.
+    for each in map((vars(item) | dict(item.named_children())).get, names):
+        yield each
+        yield from _named_in(each, names, depth - 1) if depth else ()

@@ -35,10 +35,17 @@ class Undo:
             if tensor is not None and internals.memory_key(tensor) not in read:
                 self._own.set(tensor, True)
 
-    def overwrite(self, tensor: Tensor, content: Tensor) -> None:
+    def overwrite(self, tensor: Tensor, content: Tensor) -> bool:
+        """False if it has another shape by now, or its elements share memory."""
+        is_expanded = any(
+            n > 1 and not x for n, x in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        if is_expanded or tensor.shape != content.shape:
+            return is_expanded and tensor.equal(content)
         self._protect(tensor)
         _write(tensor, content)
         self._rewound.add(internals.memory_key(tensor))
+        return True
 
     def was_written(self, tensor: Tensor) -> bool:
         """By an op of the replay, and with no earlier content to begin from."""

@@ -1,5 +1,6 @@
 """What is on a tape."""
 
+import math
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -65,9 +66,9 @@ class Entry:
         return frames.stack_at(self.marks)
 
     def gives_number_at(self, lines: Container[tuple[str, int]], slots: Iterable[int]) -> bool:
-        """Whether it is on one of the user's lines, and one of these outputs has no dimensions."""
+        """Whether it is on one of the user's lines, and one of these outputs is one number."""
         outputs = (self.outputs[slot] for slot in slots)
-        if not any(ref and ref.view and not ref.view.shape for ref in outputs):
+        if not any(ref and ref.view and math.prod(ref.view.shape) == 1 for ref in outputs):
             return False
         own = [each[:2] for each in self.stack if not each.library]
         return bool(own) and own[-1] in lines

@@ -35,8 +35,8 @@ class Habits:
     # The program's own random generators that it can reach.
     generators: Sequence[Any] = ()
 
-    def learn_writes(self, model: nn.Module, before: Marks) -> None:
-        self.writes.learn(model, before)
+    def learn_writes(self, before: Marks, now: Marks) -> None:
+        self.writes.learn(before, now)
         self.outline = None
 
 

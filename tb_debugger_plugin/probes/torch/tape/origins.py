@@ -5,6 +5,7 @@ It goes by whole tensors. Elements are known only where the program still has th
 
 import dataclasses
 import functools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
@@ -181,7 +182,7 @@ class Origins:
         if memory.is_leaf and entry.phase is not Phase.OPTIMIZER:
             self._provenance.note_write_after_update()
         line = origin.op.line
-        if not write.snapshot.shape and line and line[:2] in self._names.loss_lines:
+        if math.prod(write.snapshot.shape) == 1 and line and line[:2] in self._names.loss_lines:
             self._provenance.note_loss(Operand("", write.snapshot, 0, (write,)))
 
 

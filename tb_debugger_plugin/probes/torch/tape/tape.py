@@ -94,6 +94,12 @@ class Tape:
         last = last_call(self.entries)
         return last is not None and last.returned is None
 
+    @property
+    def ends_in_empty_call(self) -> bool:
+        """Whether the last call of a model raised, or gave no tensor."""
+        last = last_call(self.entries)
+        return last is not None and last.state is not None and not last.returned
+
     def hold_modules(self) -> None:
         """Keep the latest that were called alive, until the next read."""
         calls = (each for each in self.entries[-_MAX_HELD_CALLS:] if isinstance(each, CallEntry))

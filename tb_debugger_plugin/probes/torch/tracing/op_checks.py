@@ -17,6 +17,8 @@ from tb_debugger_plugin.probes.torch.ops.provenance import OpRun, read_arguments
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
 NOTHING_SAVED: dict[int, Operand] = {}
+# `isfinite` is made of the last two.
+_TESTS = "isnan", "isinf", "eq", "ne"
 
 
 class OpChecks:
@@ -88,6 +90,8 @@ class OpChecks:
             and not any(map(provenance.holds, elements.tensors_in(args)))
         ):
             return
+        if operator.function in _TESTS and not parts.names.depth:
+            self._note_test(args[0], out)
         results, bad = operator.results(args, kwargs, out), {}
         if operator.is_async(args, kwargs):
             internals.synchronize(elements.tensors_in(args))
@@ -132,6 +136,13 @@ class OpChecks:
             provenance.note_if_loss(bad[0], OpRun(op, parts.steps.number), parts.names.loss_lines)
         if operator.written and parts.steps.had_update:
             provenance.note_write_after_update()
+
+    def _note_test(self, given: Any, out: Any) -> None:
+        parts, tensor = self._parts, elements.floats(given)
+        is_suspect = tensor is not None and given.requires_grad and parts.provenance.holds(tensor)
+        if tensor is not None and is_suspect and elements.bad_kinds(tensor):
+            site = OpRun(parts.names.describe([], [out])[0], parts.steps.number)
+            parts.provenance.last_tested = parts.provenance.operand(tensor, site)
 
     def _note_allocation(self, out: Any) -> None:
         if (tensor := elements.floats(out)) is not None:

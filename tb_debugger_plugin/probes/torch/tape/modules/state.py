@@ -11,21 +11,25 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.tape.modules.contents import Contents, ContentsById
-from tb_debugger_plugin.probes.torch.tape.modules.variables import OWN_TO_PYTORCH, Variable
+from tb_debugger_plugin.probes.torch.tape.modules.contents import Contents, tensors_among
+from tb_debugger_plugin.probes.torch.tape.modules.variables import OWN_TO_PYTORCH
 from tb_debugger_plugin.probes.torch.tape.modules.writes import (
-    MAX_SAVED_BYTES,
     SMALL_BUFFER,
+    VariableWrites,
     Writes,
     is_plain,
 )
 
 # `functional_call` lends a module other weights, and a lazy module has none yet.
 _NO_WEIGHTS = Tensor, nn.UninitializedParameter
-_TABLE = operator.attrgetter("__dict__")
+_TABLE, _SHAPE = map(operator.attrgetter, ("__dict__", "shape"))
 _PARAMETERS, _BUFFERS = map(operator.itemgetter, ("_parameters", "_buffers"))
 _MAX_LAYOUTS = 4_096
+# Of the tensors that a call's variables keep alive.
+_MAX_HELD_BYTES = 16 << 20
 
+# Tensors, their shapes, and one copy of them all.
+_Copies = tuple[list[Tensor], list[torch.Size], Tensor]
 # Gives a module's weight by its name.
 _GetWeight = Callable[[nn.Module, str], Any]
 _Layout = tuple[tuple[str, ...], Callable[[dict[str, Any]], tuple[Any, ...]]]
@@ -42,8 +46,7 @@ class Outline(NamedTuple):
     with_buffers: list[tuple[weakref.ref[nn.Module], bool]]
     # Each weight that its calls write, by module and name, and whether that is copied.
     written: list[tuple[weakref.ref[nn.Module], str, bool]]
-    # Each variable that changes before a replay, and whether its tensors are written in place.
-    variables: list[tuple[Variable, bool]]
+    variables: list[VariableWrites]
     # Those of its other weights' versions, from when saving is first put off.
     counters: list[Tensor] | None = None
 
@@ -103,7 +106,7 @@ class ModuleState:
         for reference, name, is_copied in outline.written:
             if is_copied and (weight := _own_weight(reference(), name)) is not None:
                 self._tensors.append((reference, name, weight))
-        self.contents: list[tuple[Variable, Contents]] = []
+        self.contents: list[Contents] = []
         written = self._save_contents() if outline.variables else ()
         self._copies = self._copy_tensors(written) if self._tensors or written else ()
 
@@ -143,7 +146,7 @@ class ModuleState:
             each.numel() * each.element_size() * (1 if each.is_leaf else 16)
             for each in self.tensors()
         )
-        return sum(sizes) + sum(flat.nbytes for _, flat in self._copies)
+        return sum(sizes) + sum(flat.nbytes for _, _, flat in self._copies)
 
     def has_same_weights(self, root: nn.Module, get: _GetWeight) -> bool:
         """But for those that it always writes."""
@@ -164,9 +167,9 @@ class ModuleState:
     def tensors(self) -> Iterator[Tensor]:
         """Those among the attributes, such as a hidden state."""
         for values in self._values:
-            yield from _tensors_in(values)
-        for _, contents in self.contents:
-            yield from contents.tensors
+            yield from tensors_among(values)
+        for contents in self.contents:
+            yield from contents.tensors()
 
     def restore(self, root: nn.Module, replace: Callable[[Any], Any]) -> None:
         """Give the module these attributes and tensors, or what `replace` gives for each."""
@@ -181,31 +184,29 @@ class ModuleState:
                 (weights if name in weights else buffers)[name] = replace(tensor)
 
     def copies(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each tensor that the call may write, with a copy of what it held."""
-        for group, flat in self._copies:
-            parts = flat.split([each.numel() for each in group])  # type: ignore[no-untyped-call]
-            for tensor, part in zip(group, parts, strict=True):
-                yield tensor, part.view(tensor.shape)
+        """Each tensor that the call may write, with a copy of what it held. It may have grown."""
+        for group, shapes, flat in self._copies:
+            parts = flat.split([each.numel() for each in shapes])  # type: ignore[no-untyped-call]
+            yield from zip(group, map(Tensor.view, parts, shapes), strict=True)
 
     def _save_contents(self) -> list[Tensor]:
         """Gives the tensors among them that the call will write."""
-        written, room, saved = [], MAX_SAVED_BYTES, ContentsById()
-        for variable, is_written in self.outline.variables:
-            contents = saved.of(variable.get())
-            with internals.plainly():
-                size = sum(each.numel() * each.element_size() for each in contents.tensors)
-            if size <= room:
-                room -= size
-                self.contents.append((variable, contents))
-                written += contents.tensors if is_written else []
+        written, room = [], _MAX_HELD_BYTES
+        with internals.plainly():
+            for contents in map(Contents, self.outline.variables):
+                size = sum(each.numel() * each.element_size() for each in contents.tensors())
+                if size <= room:
+                    room -= size
+                    self.contents.append(contents)
+                    written += contents.written
         return written
 
-    def _copy_tensors(self, more: Sequence[Tensor]) -> list[tuple[list[Tensor], Tensor]]:
+    def _copy_tensors(self, more: Sequence[Tensor]) -> list[_Copies]:
         with internals.plainly(), internals.only_reading():
             tensors = [*(each for _, _, each in self._tensors), *more]
             dense = [each for each in tensors if elements.readable(each) is each]
             groups = internals.by_device_and_dtype(dense)
-            return [(each, internals.flattened(each)) for each in groups]
+            return [(each, list(map(_SHAPE, each)), internals.flattened(each)) for each in groups]
 
 
 def _learn(module: nn.Module) -> _Layout:
@@ -232,11 +233,3 @@ def _fingerprint(modules: list[Any], parameters: list[Tensor]) -> tuple[object, 
     """A layer that is swapped for another of its class gets the old one's attributes back."""
     kinds = tuple(map(type, modules))
     return kinds, sum(map(id, parameters)), sum(internals.versions_of(parameters))
-
-
-def _tensors_in(values: tuple[Any, ...]) -> Iterator[Tensor]:
-    for each in values:
-        if type(each) is tuple:
-            yield from _tensors_in(each)
-        elif type(each) is Tensor:
-            yield each

@@ -5,13 +5,12 @@ loop may switch a setting, or take off a hook, before its backward pass.
 """
 
 from collections.abc import Hashable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import torch
 from torch import Tensor, nn
 
 from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.tape.modules.contents import Contents, ContentsById
+from tb_debugger_plugin.probes.torch.tape.modules.paths import Path, Survey, tensor_mark, total_of
 from tb_debugger_plugin.probes.torch.tape.modules.variables import Variable, variables_of
 
 # A module's place among all inside the root, and the name of one of its weights.
@@ -19,8 +18,8 @@ Place: TypeAlias = tuple[int, str]
 
 # A larger buffer is copied only if a traced call has changed it. Versions would not tell.
 SMALL_BUFFER = 1 << 14
-# Of the weights that are copied before each call, and again of the tensors in its variables.
-MAX_SAVED_BYTES = 16 << 20
+# Of the weights that are copied before each call.
+_MAX_COPIED_BYTES = 2 << 20
 # Anything else might lead back to the module, and keep a model alive that the program has dropped.
 _PLAIN = (type(None), bool, int, float, str, Tensor)
 
@@ -31,20 +30,27 @@ def is_plain(value: Any) -> bool:
 
 
 class Marks:
-    """What tells whether a model has changed. Make it `quietly`."""
+    """What tells whether a model has changed. It keeps none of it alive. Make it `quietly`."""
 
     def __init__(self, root: nn.Module) -> None:
         self.buffers = _buffer_marks(root)
-        self.weights = {place: _mark(each) for place, each in _weights_in(root).items()}
-        saved = ContentsById()
-        self.variables = {key: (x, saved.of(x.get())) for key, x in variables_of(root)}
-        self._tensors = {each: list(map(_mark, each.tensors)) for each in saved.values()}
+        weights = _weights_in(root).items()
+        self.weights = {place: (each.nbytes, tensor_mark(each)) for place, each in weights}
+        self.variables: dict[Hashable, tuple[Variable, Survey, bool]] = {}
+        # Every layer may have the same object, such as its settings.
+        surveys: dict[int, Survey] = {}
+        for key, variable in variables_of(root):
+            if id(value := variable.get()) not in surveys:
+                surveys[id(value)] = Survey(value)
+            is_saved_anyway = variable.is_attribute and is_plain(value)
+            self.variables[key] = variable, surveys[id(value)], is_saved_anyway
 
-    def changes(self) -> dict[Contents, bool]:
-        """The contents that have changed since, each with whether a tensor was written in place."""
-        marks = self._tensors.items()
-        written = ((each, list(map(_mark, each.tensors)) != old) for each, old in marks)
-        return {each: in_place for each, in_place in written if in_place or each.has_changed()}
+
+class VariableWrites(NamedTuple):
+    variable: Variable
+    is_assigned: bool = False
+    # To its parts that are written.
+    paths: frozenset[Path] = frozenset()
 
 
 class Writes:
@@ -53,30 +59,27 @@ class Writes:
         self.buffers: set[int] = set()
         # Each with whether it is copied. The smallest are.
         self.weights: dict[Place, bool] = {}
-        # But for `is_plain` attributes. Each with whether its tensors are written in place.
-        self.variables: dict[Hashable, tuple[Variable, bool]] = {}
+        self.variables: dict[Hashable, VariableWrites] = {}
 
-    def learn(self, root: nn.Module, before: Marks) -> None:
-        """Call it `quietly`."""
-        self.buffers.update(at for at, _ in _buffer_marks(root).items() - before.buffers.items())
-        self._learn_weights(_weights_in(root), before)
-        changes = before.changes()
-        for key, (variable, old) in before.variables.items():
-            if old in changes or not (variable.get() is old.value or _stays_plain(variable, old)):
-                was_written = key in self.variables and self.variables[key][1]
-                self.variables[key] = variable, was_written or changes.get(old, False)
+    def learn(self, before: Marks, now: Marks) -> None:
+        self.buffers.update(at for at, _ in now.buffers.items() - before.buffers.items())
+        self._learn_weights(before, now)
+        for key in now.variables.keys() & before.variables.keys():
+            variable, new, is_saved = now.variables[key]
+            _, old, was_saved = before.variables[key]
+            known = self.variables.get(key) or VariableWrites(variable)
+            is_assigned = new.token != old.token and not (is_saved and was_saved)
+            if (paths := new.changes_since(old)) or is_assigned:
+                is_assigned |= known.is_assigned
+                self.variables[key] = VariableWrites(variable, is_assigned, known.paths | paths)
 
-    def _learn_weights(self, weights: dict[Place, Tensor], before: Marks) -> None:
-        known = weights.keys() & before.weights.keys()
-        written = [x for x in known if x in self.weights or _mark(weights[x]) != before.weights[x]]
-        self.weights, room = {}, MAX_SAVED_BYTES
-        for size, place in sorted((weights[at].nbytes, at) for at in written):
+    def _learn_weights(self, before: Marks, now: Marks) -> None:
+        both = now.weights.keys() & before.weights.keys()
+        written = [x for x in both if x in self.weights or now.weights[x] != before.weights[x]]
+        self.weights, room = {}, _MAX_COPIED_BYTES
+        for size, place in sorted((now.weights[at][0], at) for at in written):
             room -= size
             self.weights[place] = room >= 0
-
-
-def _stays_plain(variable: Variable, old: Contents) -> bool:
-    return variable.is_attribute and is_plain(variable.get()) and is_plain(old.value)
 
 
 def _weights_in(root: nn.Module) -> dict[Place, Tensor]:
@@ -93,15 +96,5 @@ def _buffer_marks(root: nn.Module) -> dict[int, str]:
     for place, module in enumerate(internals.module_tree(root)):
         for each in elements.all_floats(internals.own_tensors(module)[1].values()):
             if each.numel() > SMALL_BUFFER:
-                found[place] = f"{found.get(place)} {_total(each)}"
+                found[place] = f"{found.get(place)} {total_of(each)}"
     return found
-
-
-def _mark(tensor: Tensor) -> tuple[int, str]:
-    """A write through `data` leaves the version as it is, and a clamp may leave the numbers."""
-    is_dense = elements.floats(tensor) is tensor
-    return internals.version(tensor), _total(elements.corner(tensor)) if is_dense else ""
-
-
-def _total(tensor: Tensor) -> str:
-    return str(elements.real(tensor).nan_to_num(0, 0, 0).sum(dtype=torch.float32).item())

@@ -1,0 +1,143 @@
+"""As `changing_state.py`, for state that it would harm the program to put back carelessly."""
+
+import collections
+import mmap
+import queue
+import threading
+import types
+import weakref
+
+import numpy as np
+import torch
+from parts import EFFECTS, carrying
+
+
+def iterated_by_the_loop():
+    """A deque that is emptied and filled again stops its iterators."""
+    items = collections.deque([torch.ones(8)] * 12)
+    model, train = carrying(items, lambda m: m.state[0], lambda m, h: m.state.__setitem__(0, h))
+    batches = iter(items)
+
+    def step(x, weight):
+        next(batches)
+        return train(x, weight)
+
+    return model, step
+
+
+def in_a_strict_dict():
+    class Strict(dict):
+        def __setitem__(self, key, value):
+            EFFECTS.append(key)
+            super().__setitem__(key, value)
+
+        def refuse(self, *_):
+            raise RuntimeError("Set its items one by one")
+
+        __delitem__ = pop = update = clear = refuse
+
+    state = Strict(h=torch.ones(8))
+    return carrying(state, lambda m: m.state["h"], lambda m, h: m.state.__setitem__("h", h))
+
+
+def in_a_set():
+    def put(model, _):
+        EFFECTS.append(len(model.state))
+        model.state.add(len(model.state))
+
+    return carrying(set(), lambda m: len(m.state), put)
+
+
+def shared_with_a_process():
+    """Its memory is also written from outside, here during every call, the replay too."""
+    memory = mmap.mmap(-1, 8)
+    calls = threading.Semaphore(0)
+
+    def put(*_):
+        memory[0] += 1
+        calls.release()
+
+    def step(x, weight):
+        loss = train(x, weight)
+        while calls.acquire(blocking=False):
+            memory[0] -= 1
+        EFFECTS.append(memory[0])
+        return loss
+
+    model, train = carrying(np.frombuffer(memory, np.uint8), lambda _: 0, put)
+    return model, step
+
+
+def queued_for_a_thread():
+    """What the thread has taken must not come back. Its frames name only what is further out."""
+    work = types.SimpleNamespace(queues={"pending": collections.deque()})
+    requests, replies, taken = queue.SimpleQueue(), queue.SimpleQueue(), queue.SimpleQueue()
+
+    def serve():
+        is_last = False
+        while not is_last:
+            is_last = requests.get()
+            while work.queues["pending"]:
+                taken.put(work.queues["pending"].popleft())
+            replies.put(None)
+
+    def drain(is_last=False):
+        requests.put(is_last)
+        replies.get()
+
+    def step(x, weight):
+        thread = threading.Thread(target=serve)
+        thread.start()
+        drain()
+        work.queues["pending"].append(len(EFFECTS))
+        loss = train(x, weight)
+        drain(is_last=True)
+        thread.join()
+        EFFECTS.append([taken.get() for _ in range(taken.qsize())])
+        return loss
+
+    model, train = carrying(work, lambda _: 0, lambda *_: drain())
+    return model, step
+
+
+def resized_buffer():
+    """As a quantizer's observer has."""
+
+    def put(model, _):
+        model.seen.resize_(len(model.seen) + 1).fill_(1)
+
+    model, step = carrying(None, lambda _: 0, put)
+    model.register_buffer("seen", torch.zeros(0))
+    return model, step
+
+
+def expanded_state():
+    """Its elements share memory, so nothing can be copied into it."""
+    count = torch.zeros(1)
+    return carrying([count.expand(8)], lambda m: m.state[0] * 0, lambda *_: count.add_(1))
+
+
+def beside_an_escaped_tensor():
+    def put(model, hidden):
+        torch.vmap(lambda row: model.state.__setitem__(0, row) or row)(hidden)
+
+    return carrying([None], lambda _: 0, put)
+
+
+def dropped_by_the_model():
+    """To save the list is to keep its item for a step, and no longer."""
+
+    class Item:
+        pass
+
+    def put(model, _):
+        model.state[0] = Item()
+
+    def step(x, weight):
+        made.append(weakref.ref(model.state[0]))
+        loss = train(x, weight)
+        EFFECTS.append([each() is None for each in made[:-2]])
+        return loss
+
+    (model, train), made = carrying([Item()], lambda _: 0, put), []
+    return model, step
