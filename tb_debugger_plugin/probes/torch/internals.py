@@ -233,6 +233,11 @@ def module_tree(root: torch.nn.Module) -> list[Any]:
     return found
 
 
+def children_of(module: torch.nn.Module) -> dict[str, Any]:
+    """Of one that another thread is still making, too."""
+    return dict(vars(module).get("_modules", {}).items())
+
+
 def hooks_of(module: torch.nn.Module) -> list[Any]:
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
 

@@ -221,6 +221,6 @@ def _named_in(item: Any, names: Sequence[str], depth: int) -> Iterator[Any]:
         yield from map((containers.fields_of(item) or {}).get, names)
         return
     # A module is put back whoever uses it, so what lies further in has to be known too.
-    for each in map((vars(item) | dict(item.named_children())).get, names):
+    for each in map((vars(item) | internals.children_of(item)).get, names):
         yield each
         yield from _named_in(each, names, depth - 1) if depth else ()
