@@ -80,8 +80,11 @@ class Program:
 
 
 @contextmanager
-def start(worker: Path, workload: str, mode: str, *options: str) -> Iterator[Program]:
+def start(
+    worker: Path, workload: str, mode: str, *options: str, is_timed: bool = True
+) -> Iterator[Program]:
     """The mode `run` is the launcher, with any flags after it. Any other is up to the worker."""
+    allocator = STEADY_ALLOCATOR if is_timed else {}
     is_launched = mode.split(maxsplit=1)[0] == "run"
     with tempfile.TemporaryDirectory() as folder:
         logdir, log = Path(folder, "logdir"), Path(folder, "stderr")
@@ -93,7 +96,7 @@ def start(worker: Path, workload: str, mode: str, *options: str) -> Iterator[Pro
             subprocess.Popen(
                 [sys.executable, *launcher, *options, worker, workload, mode],
                 cwd=folder,
-                env={**os.environ, **STEADY_ALLOCATOR, "PYTHONPATH": str(ROOT)},
+                env={**os.environ, **allocator, "PYTHONPATH": str(ROOT)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,

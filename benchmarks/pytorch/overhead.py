@@ -17,11 +17,11 @@ SLOW_MODES = ("run --trace", "detect_anomaly")
 WARM_UP = 12
 # Steps in one turn.
 STEPS = {"Llama": 6, "MLP": 80, "GPT": 2, "CNN": 4}
-ROUNDS = {"Llama": 100, "MLP": 30, "GPT": 20, "CNN": 10}
+ROUNDS = {"Llama": 100, "MLP": 30, "GPT": 40, "CNN": 10}
 # A process is quicker or slower by a percent or two, by where its memory happens to lie.
 LAUNCHES = 3
 TARGETS = {"Llama": 1.10, "MLP": 1.25, "GPT": 1.03, "CNN": 1.20}
-MEMORY_TARGET = 1.05
+MEMORY_TARGET, MEMORY_STEPS = 1.05, 50
 
 
 def run() -> Iterator[Result]:
@@ -29,6 +29,7 @@ def run() -> Iterator[Result]:
         yield from overhead(workload)
     yield evaluation()
     yield reads()
+    yield peak_memory()
     yield growth()
     yield from rules.run()
 
@@ -42,13 +43,18 @@ def overhead(workload: str) -> Iterator[Result]:
         yield first.ratio(f"{title}, `{mode}`", mode, None)
     yield first.ratio(f"{title}, `run` over `detect_anomaly`", "run", 1, over="detect_anomaly")
 
-    if workload == "GPT":
-        ours, theirs = (
-            median(each.programs[mode].peak_memory for each in launches)
-            for mode in ("run", "plain")
-        )
-        detail = f"{ours / MB:.0f} MB against {theirs / MB:.0f} MB"
-        yield Result(f"{title}, peak memory, `run`", ours / theirs, MEMORY_TARGET, "×", detail)
+
+def peak_memory() -> Result:
+    """With the allocator as users have it. The one for timing never gives memory back."""
+
+    def peak(mode: str) -> int:
+        with start(WORKER, "GPT", mode, is_timed=False) as program:
+            program.run(MEMORY_STEPS)
+        return program.peak_memory
+
+    theirs, ours = (median(peak(mode) for _ in range(LAUNCHES)) for mode in MODES)
+    detail = f"{ours / MB:.0f} MB against {theirs / MB:.0f} MB"
+    return Result("PyTorch GPT, peak memory, `run`", ours / theirs, MEMORY_TARGET, "×", detail)
 
 
 def evaluation() -> Result:
