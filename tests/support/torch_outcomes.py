@@ -31,8 +31,7 @@ _CARRIED = [
     *("in_a_list", "in_a_new_dict", "in_an_object", "in_a_queue", "in_place_state", "in_a_closure"),
     *("in_slots", "in_a_library_object", "large_array"),
     *("iterated_by_the_loop", "in_a_strict_dict", "in_a_set", "shared_with_a_process"),
-    *("beside_an_escaped_tensor"),
-    "dropped_by_the_model",
+    *("beside_an_escaped_tensor", "dropped_by_the_model"),
 ]
 # The step of the harm, the culprit's phase, and a part of its type.
 FAULTY = {

@@ -132,7 +132,7 @@ class PlainSteps:
             return False
         is_inside = self._names.depth or training.is_in_batch or internals.is_transforming()
         is_plain = self._is_training() and module.training and not is_inside
-        return is_plain and training.begin_pass_if_alike()
+        return is_plain and training.begin_pass_if_alike(with_gradients=True)
 
     def _is_training(self) -> bool:
         is_watched = self._state.mode is _RECORDING and get_ident() == self._thread

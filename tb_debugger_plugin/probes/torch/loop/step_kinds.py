@@ -26,12 +26,12 @@ class StepKinds:
         self._shapes: set[Hashable] = set()
         self._behind: set[StepKey] = set()
         self._traces_next = False
-        # Whether a training pass that can be replayed would be fast, as the last one was.
-        self.is_settled = False
+        # The last pass's key, if another such pass that can be replayed would be fast too.
+        self.settled: StepKey | None = None
 
     def choose(self, key: StepKey, *, can_replay: bool, wants_graph: bool) -> tuple[Kind, bool]:
         """For a pass that nobody is looking at. Also gives whether it should add to the graph."""
-        is_asked, self._traces_next, self.is_settled = self._traces_next, False, False
+        is_asked, self._traces_next, self.settled = self._traces_next, False, None
         if key is TRAIN and self._first:
             self._first -= 1
             self._behind.discard(key)
@@ -43,7 +43,7 @@ class StepKinds:
         if is_asked:
             return Kind.TRACED, False
         is_deferred = self._raised is Kind.FAST and not can_replay
-        self.is_settled = key is TRAIN and self._raised is Kind.FAST and can_replay
+        self.settled = key if self._raised is Kind.FAST and can_replay else None
         return Kind.DEFERRED if is_deferred else self._raised, False
 
     def note_shape(self, key: StepKey, shape: Hashable, was_captured: bool) -> None:
@@ -55,12 +55,12 @@ class StepKinds:
 
     def want_graph(self, key: StepKey) -> None:
         self._behind.add(key)
-        self.is_settled = False
+        self.settled = None
 
     def trace_next(self) -> None:
-        self._traces_next, self.is_settled = True, False
+        self._traces_next, self.settled = True, None
 
     def note_finding(self, kind: Kind, has_op: bool) -> None:
         """A fault that a step of this kind could not name is watched for more closely."""
         self._raised = self._floor if has_op else _CLOSER[kind]
-        self.is_settled = False
+        self.settled = None

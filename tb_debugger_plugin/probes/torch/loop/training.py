@@ -211,7 +211,7 @@ class Training:
     def begin_pass(self, with_gradients: bool, at_op: bool = False) -> None:
         steps, reporter = self.steps, self.reporter
         self.began_at_op = at_op
-        if with_gradients and not at_op and self.begin_pass_if_alike():
+        if not at_op and self.begin_pass_if_alike(with_gradients):
             return
         if not at_op:
             reporter.captures.end_step(steps.count)
@@ -234,11 +234,12 @@ class Training:
             with internals.quietly():
                 self.keeper.begin_pass(is_accumulating)
 
-    def begin_pass_if_alike(self) -> bool:
-        """A training pass. False unless it is to be like the last, which left nothing to check."""
-        steps, reporter = self.steps, self.reporter
-        is_alike = self.kinds.is_settled and self._shape == (len(self._nodes), steps.called)
-        if not (is_alike and steps.had_backward and self.is_calm()) or (
+    def begin_pass_if_alike(self, with_gradients: bool) -> bool:
+        """False unless it is to be like the last, which left nothing to check."""
+        steps, reporter, key = self.steps, self.reporter, TRAIN if with_gradients else EVALUATE
+        is_alike = self.kinds.settled is key and self._shape == (len(self._nodes), steps.called)
+        is_read = steps.had_backward if with_gradients else not self.tape.entries
+        if not (is_alike and is_read and steps.key is key and self.is_calm()) or (
             reporter.is_linked
             or reporter.fingerprint_window
             or reporter.rules.wants_step
@@ -249,9 +250,10 @@ class Training:
             or self._peers.are_needed()
         ):
             return False
-        reporter.end_step(self.stats.end(steps.number))
+        if with_gradients:
+            reporter.end_step(self.stats.end(steps.number))
         self.began_at_op = False
-        self._count_pass(with_gradients=True)
+        self._count_pass(with_gradients)
         self._open_pass()
         return True
 
@@ -293,7 +295,7 @@ class Training:
 
     def follow_profiler(self) -> None:
         """Take the dispatch mode away while a profiler runs, and bring it back afterwards."""
-        state, self.kinds.is_settled = self.probe_state, False
+        state, self.kinds.settled = self.probe_state, None
         is_profiling = process.profiler is not None and not self.is_guarded
         if is_profiling != state.is_profiled and not state.is_replaying:
             self.checks.take_arrivals(everything=True)

@@ -190,6 +190,18 @@ class ModelState:
 
     def tensors(self) -> Iterator[Held]:
         names: dict[int, str] = {}
+        yield from self._of_models(names)
+        for optimizer in self.optimizers:
+            for parameter, entries in optimizer.state.items():
+                for key, tensor in entries.items() if isinstance(entries, dict) else ():
+                    if isinstance(tensor, Tensor) and id(parameter) in names:
+                        yield Held(Role.OPTIMIZER, f"{names[id(parameter)]}.{key}", tensor)
+
+    def weights(self) -> list[Held]:
+        return [each for each in self._of_models({}) if each.role is Role.PARAMETER]
+
+    def _of_models(self, names: dict[int, str]) -> Iterator[Held]:
+        """It fills in their `names`, by id."""
         for held in self.named():
             names[id(held.tensor)] = held.name
             if held.role is not Role.OTHER:
@@ -206,11 +218,6 @@ class ModelState:
         for tensor, name in zip(loose, self.loose_names(loose), strict=True):
             names[id(tensor)] = name
             yield Held(Role.PARAMETER, name, tensor)
-        for optimizer in self.optimizers:
-            for parameter, entries in optimizer.state.items():
-                for key, tensor in entries.items() if isinstance(entries, dict) else ():
-                    if isinstance(tensor, Tensor) and id(parameter) in names:
-                        yield Held(Role.OPTIMIZER, f"{names[id(parameter)]}.{key}", tensor)
 
     def loose_names(self, tensors: list[Tensor]) -> list[str]:
         """Of parameters that belong to no module. Each keeps the one that it first gets."""

@@ -15,6 +15,7 @@ COLUMNS = (
     *("gradient_norm", "weight_size", "update_size"),
     *("checksum", "unchanged_share", "dead_share"),
 )
+_MOST_ROWS = 128
 
 
 class Measurement:
@@ -29,7 +30,8 @@ class Measurement:
         given = [blank if each is None else each for each in gradients]
         self._norms = _stacked(internals.norms(given), blank)
         self._moving = samples_of(given) != 0
-        self._dead = _stacked([_dead_share(each) for each in given], blank)
+        unknown = blank.new_full((), math.nan)
+        self._dead = 1 - _stacked([_live_share(x) if x.ndim > 1 else unknown for x in given], blank)
 
     def finish(self) -> Tensor:
         """A row of `COLUMNS` for each parameter. A share of nothing is NaN."""
@@ -77,12 +79,11 @@ def _gradient(parameter: Tensor) -> Tensor | None:
     return gradient if gradient is not None and gradient.numel() else None
 
 
-def _dead_share(gradient: Tensor) -> Tensor:
+def _live_share(gradient: Tensor) -> Tensor:
     """A layer has a row of its weight for each unit."""
-    if gradient.ndim < 2:
-        return gradient.new_full((), math.nan)
-    rows = gradient[:: max(1, len(gradient) // 128)]
-    return (rows.flatten(1) == 0).all(1).float().mean()
+    step = gradient.shape[0] // _MOST_ROWS
+    rows = gradient[::step] if step > 1 else gradient
+    return rows.flatten(1).any(1).mean(dtype=torch.float32)
 
 
 def _stacked(numbers: Sequence[Tensor], like: Tensor) -> Tensor:

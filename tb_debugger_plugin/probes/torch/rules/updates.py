@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.diagnosis.rules import schedule
 from tb_debugger_plugin.diagnosis.rules.facts import NoUpdate, Parameter, Update
 from tb_debugger_plugin.diagnosis.rules.rule import Run
@@ -138,7 +137,7 @@ class UpdateWatcher:
         return known or self._records.add(optimizer, _Record(next(self._serials)))
 
     def _begin(self, optimizer: Optimizer, record: _Record) -> None:
-        weights = [x for x in self._state.tensors() if x.role is Role.PARAMETER]
+        weights = self._state.weights()
         if record.count == 1:
             record.frozen = frozenset(x.name for x in weights if not x.tensor.requires_grad)
         named = [x for x in weights if is_measurable(x.tensor)][:_MAX_PARAMETERS]
@@ -167,7 +166,9 @@ class UpdateWatcher:
     def _described(self, optimizer: Optimizer, record: _Record, named: Sequence[Held]) -> Update:
         """With zeros for the numbers that are to come, and None for those that will not."""
         own, held = set(map(id, parameters_of(optimizer))), self._held(named)
-        layers = {id(p): m for _, m in self._state.modules() for p in m.parameters(recurse=False)}
+        weights = [(m, _own_weights(m)) for _, m in self._state.modules()]
+        layers = {key: module for module, keys in weights for key in keys}
+        whole = {id(module) for module, keys in weights if own.issuperset(keys)}
         strays = sum(id(x) in own and id(x) not in layers and x.grad is None for _, _, x in named)
         models = pretrained.among(each for _, each in self._state.modules())
         parts = [set(map(id, each.parameters())) for each in models]
@@ -178,8 +179,7 @@ class UpdateWatcher:
         found = []
         for _, name, tensor in named:
             layer, has_gradient = layers.get(id(tensor)), tensor.grad is not None
-            is_own = layer is not None and own.issuperset(map(id, layer.parameters(recurse=False)))
-            if layer is not None and is_own and has_gradient:
+            if layer is not None and id(layer) in whole and has_gradient:
                 _trained[id(layer)] = layer
             found.append(
                 Parameter(
@@ -220,8 +220,9 @@ class UpdateWatcher:
 
     def _note_used(self, optimizer: Optimizer, record: _Record) -> None:
         """Only if the next update is looked at too, so the first few are what finds it."""
-        given = [x for x in parameters_of(optimizer) if is_measurable(x) and x.grad is not None]
-        followed = given[:: max(1, len(given) // _FOLLOWED)] if record.due == record.count else []
+        own = parameters_of(optimizer) if record.due == record.count else []
+        given = [x for x in own if is_measurable(x) and x.grad is not None]
+        followed = given[:: max(1, len(given) // _FOLLOWED)]
         dense = [(id(x), x.grad) for x in followed if x.grad is not None and can_follow(x.grad)]
         record.used = {key: UsedGradient(gradient) for key, gradient in dense}
         self.is_following |= bool(dense)
@@ -253,6 +254,11 @@ def _measured(parameter: Parameter, row: Sequence[float]) -> Parameter:
     for name in "unchanged_share", "dead_share":
         numbers[name] = None if math.isnan(numbers[name] or 0) else numbers[name]
     return dataclasses.replace(parameter, **numbers, is_stale=bool(row[-1]))
+
+
+def _own_weights(module: nn.Module) -> list[int]:
+    """Their ids."""
+    return [id(each) for each in internals.own_tensors(module)[0].values() if each is not None]
 
 
 def _own(optimizer: Optimizer) -> list[Tensor]:
