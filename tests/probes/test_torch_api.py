@@ -316,6 +316,28 @@ def test_evaluation_is_not_traced_and_a_dropped_model_is_freed(run):
     assert ("freed True" in printed, recording.findings) == (True, ())
 
 
+def test_a_model_that_is_dropped_after_a_traced_pass_is_freed_at_once(run):
+    printed, _, recording = run(
+        """
+        import weakref
+        def tried():
+            trial = nn.Linear(2, 2)
+            y = trial(torch.ones(3, 2)).detach()
+            memory = weakref.ref(trial.weight.untyped_storage())
+            del trial
+            print("freed", memory() is None)
+            return y
+        scaled = nn.BatchNorm1d(2).eval()
+        for _ in range(2):
+            y = scaled(torch.ones(3, 2))
+            (model(y + tried()) * scaled.running_var.sum()).sum().backward()
+        """,
+        launched=True,
+    )
+    assert printed.split().count("True") == 2
+    assert recording.findings == ()
+
+
 def test_the_tape_keeps_nothing_alive_that_the_step_computed(run):
     printed, _, _ = run(
         """

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,8 @@ class TorchInspector(Inspector):
         self._ops: dict[str, Op] = {}
         self._producers = ByMemory[TensorId]()
         self._unread_state = ByMemory[Held]()
+        # The models behind that. It is let go when one is dropped, and noted again if need be.
+        self._models: list[weakref.ref[torch.nn.Module]] | None = []
         self._shown = ByMemory[View]()
         # Edges are known only in a pass that was looked at from its start.
         self.is_capturing = False
@@ -72,6 +75,7 @@ class TorchInspector(Inspector):
         self.is_active = capture
         self._producers.entries.clear()
         self._unread_state.entries.clear()
+        self._models = []
         if capture:
             self.note_state()
 
@@ -103,12 +107,17 @@ class TorchInspector(Inspector):
             self.is_active = was_active
 
     def note_state(self) -> None:
+        self._models = [weakref.ref(each, self._let_go) for each in self._state.roots()]
         for held in self._state.tensors():
             if (
                 held.role is not Role.OPTIMIZER
                 and (tensor := elements.readable(held.tensor)) is not None
             ):
                 self._unread_state.set(tensor, held)
+
+    def _let_go(self, _: object) -> None:
+        self._models = None
+        self._unread_state.entries.clear()
 
     def publish(self) -> None:
         """Send the graph, if the ops seen in this pass add to it."""
@@ -251,6 +260,8 @@ class TorchInspector(Inspector):
             return None
         if produced := self._producers.get(tensor):
             return produced
+        if self._models is None:
+            self.note_state()
         if held := self._unread_state.get(tensor) or self._loose_parameter(item):
             scope = held.name.replace(".", "/").rpartition("/")[0]
             op, item = Op(held.name, held.role.value, scope, Phase.STATE), held.tensor
