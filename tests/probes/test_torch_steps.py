@@ -84,6 +84,13 @@ def test_a_replay_on_other_numbers_says_so(outcomes, name, mode):
     assert given.INEXACT_NOTE not in real["text"]
 
 
+@pytest.mark.parametrize("mode", ["trace", "default", "guard"])
+def test_compiled_code_that_draws_may_have_had_other_numbers(outcomes, mode):
+    [finding] = outcomes["compiled_with_dropout"][mode]["findings"]
+    assert "# compiled_with_dropout" in finding["source"]
+    assert given.INEXACT_NOTE in finding["text"]
+
+
 @pytest.mark.parametrize("name", given.LATE_DRAWS)
 def test_a_generator_that_is_first_used_late_is_saved_from_then_on(outcomes, name):
     real, replayed = (outcomes[name][each]["warnings"] for each in ("trace", "default"))

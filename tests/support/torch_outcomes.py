@@ -13,7 +13,7 @@ _FORWARD = {
     "before_cross_entropy traced_module compiled_with_changes compiled_later "
     "randomness_only_in_training clamps_a_weight renormed_embedding momentum_in_place "
     "momentum_by_data replaces_a_weight before_a_draw switched_setting advanced_global "
-    "hooked_for_one_call transformed",
+    "hooked_for_one_call transformed compiled_with_a_write",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -70,7 +70,7 @@ OTHER_NUMBERS = [
 ]
 UNWRITABLE_STATE = ["resized_buffer", "expanded_state", "queued_for_a_thread"]
 UNSAVED_STATE = ["closure_replaced", "closure_written"]
-EVERY = [*FAULTY, "reused_array", "huge_array", *HEALTHY, *NOT_REPEATED]
+EVERY = [*FAULTY, "reused_array", "huge_array", "compiled_with_dropout", *HEALTHY, *NOT_REPEATED]
 EVERY += LATE_DRAWS + OTHER_NUMBERS + UNWRITABLE_STATE + UNSAVED_STATE
 
 

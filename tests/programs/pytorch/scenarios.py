@@ -548,6 +548,28 @@ def compiled_with_changes():
     return fit(model, torch.compile(model, backend="eager", fullgraph=True))
 
 
+def compiled_with_a_write():
+    def forward(self, x, weight):
+        self.count += 1
+        return self.head(self.body(x) * self.count / weight)  # compiled_with_a_write
+
+    torch.compiler.reset()
+    model = Net(forward)
+    model.register_buffer("count", torch.zeros(()))
+    return fit(model, torch.compile(model, backend="eager"))
+
+
+def compiled_with_dropout():
+    """Its output is NaN throughout, so nothing shows whether a second run drew the same mask."""
+
+    def forward(self, x, weight):
+        return self.head(self.body(x) / weight).sin()  # compiled_with_dropout
+
+    torch.compiler.reset()
+    model = Net(forward, nn.Dropout())
+    return fit(model, torch.compile(model, backend="eager"))
+
+
 def compiled_later():
     """After two steps, the model is called only from inside compiled code."""
 

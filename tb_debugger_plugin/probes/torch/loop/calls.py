@@ -53,9 +53,14 @@ class Calls:
         return None
 
     def region(self, function: Any, args: Any) -> Leave | None:
+        leave = None
+        if self._state.mode is Mode.TRACING:
+            return self.traced.any_call(sys._getframe())
         if self._state.mode is _RECORDING:
-            return self._call(function, function.name, (args, {}), sys._getframe())
-        return self.traced.any_call(sys._getframe()) if self._state.mode is Mode.TRACING else None
+            leave = self._call(function, function.name, (args, {}), sys._getframe())
+        if self._state.is_in_hidden_call:
+            self._tape.note_compiled_code()
+        return leave
 
     def backward(
         self, run: Any, args: Sequence[Any], kwargs: Any, caller: FrameType

@@ -45,7 +45,6 @@ class TapeReader:
     def __init__(self, tracer: OpTracer, state: ModelState, search: HarmSearch, peers: Peers):
         # Of the latest replay.
         self.failure: Failure | None = None
-        self.inexact_steps: set[int] = set()
         # Whether the latest read showed a non-finite value of a new sort.
         self.had_news = False
         self._tracer, self._state, self._search, self._peers = tracer, state, search, peers
@@ -110,7 +109,10 @@ class TapeReader:
             replay.run()
             if loss and not self._provenance.last_loss:
                 self._provenance.note_loss(loss)
-        self.failure, self.inexact_steps = replay.failure, replay.exactness.inexact_steps
+        self.failure, self._provenance.inexact_steps = (
+            replay.failure,
+            replay.exactness.inexact_steps,
+        )
         if last is not None:
             with internals.quietly():
                 self._explain_the_rest(last, with_gradients)

@@ -378,7 +378,6 @@ class Training:
         self.stats = StepStats(self.state)
         self.rules = RuleWatcher(self.reporter, self.tracer.parts, self.state, self.stats)
         self.search.provenance.begin_run()
-        self.reader.inexact_steps.clear()
         self.tape.clear()
         if self.is_in_batch:
             self.begin_pass(with_gradients=True)

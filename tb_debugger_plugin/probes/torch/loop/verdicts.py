@@ -36,8 +36,8 @@ _NO_OP = "{}, so the op at fault is unknown. From now on each op is checked as i
 _UNSEEN = "The ops of this call were not seen"
 _NOT_INSIDE = "A deferred step does not look inside compiled code. From now on, steps are traced."
 _INEXACT = (
-    "The step was run again to find this op. It went wrong in the same way but on other numbers, "
-    "so what is shown here may differ from the real step."
+    "The step was run again to find this op. It went wrong in the same way, but perhaps on other "
+    "numbers, so what is shown here may differ from the real step."
 )
 
 
@@ -244,6 +244,6 @@ class Verdicts:
         was_deferred = not self._parts.tape.tensors.holds_leaves
         self._kinds.note_finding(Kind.DEFERRED if was_deferred else Kind.FAST, has_op)
         if has_op:
-            return [_INEXACT] * (culprit.step in self._reader.inexact_steps)
+            return [_INEXACT] * (culprit.step in self._parts.provenance.inexact_steps)
         why = self._reader.failure.value if self._reader.failure else _UNSEEN
         return [_NOT_INSIDE if was_deferred else _NO_OP.format(why)]

@@ -127,6 +127,8 @@ class Provenance:
         # The first single numbers that were not finite, since this was last cleared.
         self.scalars: list[Write] = []
         self.drops = Drops()
+        # The steps whose ops were last run again on what may have been other numbers.
+        self.inexact_steps: set[int] = set()
         # While a call is replayed, the bad tensors that it reads and no op is known to have made.
         self.met: list[tuple[Tensor, Occurrence]] | None = None
         self._budget = MemoryBudget()
@@ -203,7 +205,7 @@ class Provenance:
                     each.step = 0
             else:
                 self.writes.entries.pop(key, None)
-        self.fresh, self.newest = False, None
+        self.fresh, self.newest, self.inexact_steps = False, None, set()
         self.forget_loss()
 
     def save(self, operator: Operator, written: Sequence[Any], fragile: bool) -> dict[int, Operand]:

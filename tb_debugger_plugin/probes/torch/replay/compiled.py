@@ -27,6 +27,8 @@ from tb_debugger_plugin.probes.torch.state import Mode
 from tb_debugger_plugin.probes.torch.tape.randomness import Modes, RandomState
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 
+# Of the inputs that a traced step copies, because the region may write them. The smallest are.
+_MAX_COPIED_BYTES = 16 << 20
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 _PATH_NOISE = re.compile(r"^L\['\w+'\]|\._modules|\._orig_mod|['\]]")
 
@@ -38,6 +40,8 @@ class Region:
         self.name = name
         self._graph = graph
         self._tracer = trace
+        # The places of the inputs that it writes, once it has been traced.
+        self._written: set[int] | None = None
 
     def __call__(self, *inputs: Any) -> list[Any]:
         """Op by op."""
@@ -46,31 +50,43 @@ class Region:
 
     def trace(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         parts = self._tracer.parts
-        tensors = [each for each in args if isinstance(each, Tensor)]
-        versions = [internals.version(each) for each in tensors]
+        tensors = {i: each for i, each in enumerate(args) if isinstance(each, Tensor)}
+        versions, earlier = {i: internals.version(each) for i, each in tensors.items()}, {}
         with parts.boundary:
-            parts.exchange.settle(tensors)
+            parts.exchange.settle(tensors.values())
+            with tolerating(), internals.quietly():
+                earlier = self._copies(tensors) if parts.alarm.is_armed else {}
         with parts.state.off_the_stack():
             outputs = compiled(*args)
         with parts.boundary:
-            pairs = zip(tensors, versions, strict=True)
-            self._after(args, outputs, [t for t, old in pairs if internals.version(t) != old])
+            self._written = {i for i, x in tensors.items() if internals.version(x) != versions[i]}
+            self._after(args, outputs, {i: earlier.get(i) for i in sorted(self._written)})
         return outputs
 
-    def _after(self, args: Sequence[Any], outputs: Any, written: list[Tensor]) -> None:
+    def _copies(self, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
+        places = tensors.keys() if self._written is None else self._written & tensors.keys()
+        dense = (i for i in places if elements.readable(tensors[i]) is tensors[i])
+        copies, room = {}, _MAX_COPIED_BYTES
+        for size, place in sorted((tensors[i].nbytes, i) for i in dense):
+            if (room := room - size) >= 0:
+                copies[place] = tensors[place].clone()
+        return copies
+
+    def _after(self, args: Sequence[Any], outputs: Any, written: dict[int, Tensor | None]) -> None:
+        """`written` has what each such input held before, if that was copied."""
         parts = self._tracer.parts
         returned = list(elements.tensors_in(outputs))
-        results = returned + written
+        results = returned + [args[i] for i in written]
         with internals.quietly():
             op = self._op(Phase.FORWARD, results)
             if parts.inspector.is_active:
                 parts.inspector.show(op, [], results)
             bad = _non_finite(results) if parts.alarm.is_armed else {}
-            inputs = [_Input(each, any(each is t for t in written)) for each in args]
+            inputs = [_Input(each, i in written, written.get(i)) for i, each in enumerate(args)]
         modes = Modes.now().in_force
         if bad:
             again: list[Any] = []
-            with self._looking_inside(modes, results):
+            with self._looking_inside(modes, inputs, results):
                 copies = [each.copy() for each in inputs]
                 pairs = zip(copies, inputs, strict=True)
                 again = self(*copies) + [copy for copy, each in pairs if each.written]
@@ -106,7 +122,7 @@ class Region:
             if not bad:
                 return
             again: Sequence[Any] = ()
-            with self._looking_inside(modes, list(bad.values())):
+            with self._looking_inside(modes, inputs, list(bad.values())):
                 copies = [each.copy() for each in inputs]
                 outputs = self(*copies)
                 pairs = [(outputs[i], given[n]) for i, n in places.items() if given[n] is not None]
@@ -128,7 +144,9 @@ class Region:
         return with_outputs(op, results)
 
     @contextlib.contextmanager
-    def _looking_inside(self, modes: Callable[[], Any], near: Sequence[Tensor]) -> Iterator[None]:
+    def _looking_inside(
+        self, modes: Callable[[], Any], inputs: list["_Input"], near: Sequence[Tensor]
+    ) -> Iterator[None]:
         """If the graph fails, the region stays one op."""
         trace, names = self._tracer, self._tracer.parts.names
         trace.isolation.missed_input = False
@@ -147,6 +165,8 @@ class Region:
         finally:
             names.scope, names.forced = scope, None
             with internals.quietly():
+                if any(each.is_lost for each in inputs) or random.digest_if_used():
+                    trace.parts.provenance.inexact_steps = {trace.parts.steps.number}
                 random.restore()
 
     def _relay(self, op: Op, pairs: list[tuple[Tensor, Sequence[Any]]]) -> None:
@@ -167,9 +187,10 @@ class Region:
 
 
 class _Input:
-    def __init__(self, item: Any, written: bool) -> None:
-        self.written = written
+    def __init__(self, item: Any, written: bool, earlier: Tensor | None) -> None:
+        self.written, self.is_lost = written, written and earlier is None
         self._needs_gradient = isinstance(item, Tensor) and item.requires_grad
+        item = item if earlier is None else earlier
         self._item = item.detach() if isinstance(item, Tensor) else item
 
     def copy(self) -> Any:
@@ -178,7 +199,7 @@ class _Input:
             return self._item
         tensor = self._item.detach()
         if self.written:
-            # What it held is gone. Its finite part is the nearest thing to run on.
+            # If what it held is lost, its finite part is the nearest thing to run on.
             return tensor.nan_to_num(0, 0, 0) if tensor.is_floating_point() else tensor.clone()
         return tensor.requires_grad_(self._needs_gradient)
 

@@ -43,6 +43,8 @@ class Exactness:
     def compare(self, entry: CallEntry, results: Sequence[Any]) -> None:
         """With the real results if the program still has them, or else with their summaries."""
         with internals.quietly():
+            if entry.is_compiled and entry.random and entry.random.digest_if_used():
+                self.inexact_steps.add(entry.step)
             for slot, (ref, result) in enumerate(zip(entry.outputs, results, strict=False)):
                 replayed = elements.floats(result)
                 if ref is None or replayed is None or not replayed.numel():

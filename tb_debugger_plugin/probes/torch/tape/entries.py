@@ -100,6 +100,8 @@ class CallEntry(Entry):
     returned: int | None = None
     # Once its summaries are read, the greatest magnitude in each finite output.
     magnitudes: Mapping[int, float] = MappingProxyType({})
+    # Whether it ran compiled code, which draws other random numbers than a replay does.
+    is_compiled = False
     # While it runs.
     given: Versions | None = None
 

@@ -100,6 +100,11 @@ class Tape:
         last = last_call(self.entries)
         return last is not None and last.state is not None and not last.returned
 
+    def note_compiled_code(self) -> None:
+        """It is about to run, in the call that is under way."""
+        if self.entries and isinstance(last := self.entries[-1], CallEntry):
+            last.is_compiled = True
+
     def hold_modules(self) -> None:
         """Keep the latest that were called alive, until the next read."""
         calls = (each for each in self.entries[-_MAX_HELD_CALLS:] if isinstance(each, CallEntry))
