@@ -12,6 +12,7 @@ FAULT, SKIP = "non-finite", "skipped-step"
 HEALTHY = [(12, [], [])]
 SKIPPED = [(SKIP, 6, "mean", "The weights are intact")]
 OWN_SKIPPED = [(SKIP, 6, "own", "The weights are intact")]
+OUTPUT_SKIPPED = [(SKIP, 6, "pooled", "A value that the program tests")]
 
 
 def harmed(mark, words, step=6, steps=12):
@@ -30,6 +31,10 @@ ANSWERS = {
     "batch_prepared_between_steps": harmed("target", "(aten.log, forward)"),
     "value_kept_from_the_step_before": harmed("kept", "(aten.log, forward, in step 5)"),
     "validation_with_another_loss": harmed("relative", "The evaluation loss is +inf", step=8),
+    "validation_with_gradients": harmed("pooled", "The evaluation loss is NaN", step=8),
+    "validation_of_a_stored_output": harmed("pooled", "The evaluation loss is NaN", step=8),
+    "scores_with_missing_labels": HEALTHY,
+    "plays_with_a_mask": HEALTHY,
     "validation_of_nothing": harmed("relative", "The evaluation loss is NaN", step=8),
     "validation_output": harmed("pooled", "the model's output holds NaN", step=8),
     "validation_accuracy": harmed("pooled", "the model's output holds NaN", step=8),
@@ -58,7 +63,9 @@ ANSWERS = {
     "skips_when_the_model_gives_none": [(12, [], OWN_SKIPPED)],
     "skips_when_the_model_raises": [(12, [], OWN_SKIPPED)],
     "skips_and_rolls_back": [(12, [], OWN_SKIPPED)],
-    "skips_for_an_output": [(12, [], [(SKIP, 6, "pooled", "A value that the program tests")])],
+    "skips_when_the_model_gives_less": [(12, [], OWN_SKIPPED)],
+    "skips_for_an_output": [(12, [], OUTPUT_SKIPPED)],
+    "skips_for_a_count": [(12, [], OUTPUT_SKIPPED)],
     "skips_the_last_batch_of_an_epoch": [(14, [], SKIPPED)],
     "skips_many_and_recovers": stalled("own", 24, 15, 10, OWN_SKIPPED),
     "skips_to_the_end": stalled("root", 12, 11, 6, [(SKIP, 6, "root", "")]),

@@ -31,7 +31,8 @@ _CARRIED = [
     *("in_a_list", "in_a_new_dict", "in_an_object", "in_a_queue", "in_place_state", "in_a_closure"),
     *("in_slots", "in_a_library_object", "large_array"),
     *("iterated_by_the_loop", "in_a_strict_dict", "in_a_set", "shared_with_a_process"),
-    *("beside_an_escaped_tensor", "dropped_by_the_model"),
+    *("beside_an_escaped_tensor", "dropped_by_the_model", "array_beside_a_thread"),
+    *("in_a_long_table", "in_a_library_object_without_numbers", "steps_a_scheduler"),
 ]
 # The step of the harm, the culprit's phase, and a part of its type.
 FAULTY = {
@@ -50,6 +51,7 @@ SKIPPING = ["python_state"]
 HEALTHY = [
     "healthy",
     "healthy_subclass",
+    "healthy_rollouts",
     "skipped_gradients",
     "healthy_with_all_the_extras",
     "healthy_with_make_fx",

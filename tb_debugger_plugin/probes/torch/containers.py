@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from tb_debugger_plugin.probes.support.frames import is_users_class
+from tb_debugger_plugin.probes.torch.elements import ATOMS
 
 Copy: TypeAlias = dict[Any, Any] | list[Any] | np.ndarray[Any, Any]
 
@@ -23,7 +24,7 @@ _BASES: tuple[Any, ...] = collections.OrderedDict, dict, list, collections.deque
 # Their attributes are not state, or are saved in another way.
 _NOT_OBJECTS = nn.Module, Tensor, type, types.ModuleType, types.FunctionType
 _LOCKS = type(threading.Lock()), type(threading.RLock()), threading.Condition
-# How far into a library's object a tensor is sought.
+# How far a library's object is looked into.
 _MAX_NESTING = 3
 
 
@@ -77,11 +78,13 @@ def is_own_object(item: Any) -> bool:
     return is_users_class(type(item)) or type(item).__name__.endswith("Namespace")
 
 
-def holds_numbers(item: Any) -> bool:
-    """For a library's object. A cache or a moving average does. One with a lock serves threads."""
-    found = list(itertools.islice(_inside(item, _MAX_NESTING), 2 * MAX_ITEMS))
-    kinds = set(map(type, found))
-    return kinds.isdisjoint(_LOCKS) and any(issubclass(x, Tensor | np.ndarray) for x in kinds)
+def is_data(item: Any) -> bool:
+    """For a library's object. A cache or a config is, and a logger or a connection is not."""
+    kinds = set(map(type, itertools.islice(inside(item, _MAX_NESTING), 2 * MAX_ITEMS)))
+    if not kinds.isdisjoint(_LOCKS):
+        return False
+    has_numbers = any(issubclass(each, Tensor | np.ndarray) for each in kinds)
+    return has_numbers or all(each in ATOMS or issubclass(each, (*_BASES, tuple)) for each in kinds)
 
 
 def is_private(array: np.ndarray[Any, Any]) -> bool:
@@ -167,10 +170,11 @@ def _dict_of(item: Any) -> dict[str, Any] | None:
     return table if type(table) is dict else None
 
 
-def _inside(item: Any, depth: int) -> Iterator[Any]:
+def inside(item: Any, depth: int) -> Iterator[Any]:
+    """What it holds, but not what a module does."""
     if type(item) not in (list, tuple, dict):
         item = None if issubclass(type(item), _NOT_OBJECTS) else _dict_of(item)
     inner = list(itertools.islice(item.values() if type(item) is dict else item or (), MAX_ITEMS))
     yield from inner
     for each in inner if depth > 1 else ():
-        yield from _inside(each, depth - 1)
+        yield from inside(each, depth - 1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 
 import driver
 import torch
@@ -92,6 +93,51 @@ def value_kept_from_the_step_before():
         return (y - kept.pop(0)).square().mean()
 
     _train([BAD - 1], loss_of=loss_of)
+
+
+def validation_with_gradients():
+    def validate(model, is_bad):
+        with torch.enable_grad():
+            for has_empty_row in False, is_bad, False:
+                y = _with_empty_row(model, has_empty_row)
+                nn.functional.mse_loss(y, torch.zeros(8, 3)).item()
+
+    _train(between=validate)
+
+
+def validation_of_a_stored_output():
+    class Storing(nn.Linear):
+        def forward(self, is_bad):
+            self.y = _with_empty_row(super().forward, is_bad)
+
+    torch.manual_seed(0)
+    model = Storing(4, 3)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(12):
+        optimizer.zero_grad()
+        model(False)
+        model.y.square().mean().backward()
+        optimizer.step()
+        with torch.no_grad():
+            for is_bad in (False, False, step == 7) if step % 4 == 3 else ():
+                model(is_bad)
+                nn.functional.mse_loss(model.y, torch.zeros(8, 3)).item()
+
+
+def scores_with_missing_labels():
+    """It tests for NaN, with gradients and no backward pass, and only to pick the others."""
+    model, labels = _train(), torch.tensor([0, math.nan, 0])
+    for _ in range(12):
+        errors = (model(torch.randn(8, 4)) - labels).abs()
+        if (known := ~errors.isnan()).any():
+            errors[known].mean().item()
+
+
+def plays_with_a_mask():
+    """`Categorical` tests its logits."""
+    model, legal = _train(), torch.tensor([1.0, 0, 1])
+    for _ in range(12):
+        torch.distributions.Categorical(logits=model(torch.randn(4)) + legal.log()).sample().item()
 
 
 def validation_with_another_loss():
@@ -287,15 +333,40 @@ def skips_when_the_model_raises():
     _skip_refusals(lambda: 1 / 0)
 
 
-def skips_for_an_output():
+def skips_when_the_model_gives_less():
+    class Both(_OwnLoss):
+        def forward(self, x, weight):
+            loss = super().forward(x, weight)
+            return None if loss.isnan() else loss, x + 1
+
+    torch.manual_seed(0)
+    model = Both(4, 3)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(12):
+        loss, _ = model(torch.randn(8, 4), torch.full((8, 1), float(step != BAD)))
+        if loss is not None:
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+
+def _skip_outputs(is_bad):
     model, optimizer = _model()
     for step in range(12):
-        y = _with_empty_row(model, step == BAD)
-        if y.isnan().any():
+        y = _with_empty_row(model, step in (BAD, 8))
+        if is_bad(y):
             continue
         optimizer.zero_grad()
         y.square().mean().backward()
         optimizer.step()
+
+
+def skips_for_an_output():
+    _skip_outputs(lambda y: not y.isfinite().all())
+
+
+def skips_for_a_count():
+    _skip_outputs(lambda y: y.isnan().sum().item() > 0)
 
 
 def skips_the_last_batch_of_an_epoch():

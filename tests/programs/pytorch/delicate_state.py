@@ -9,7 +9,7 @@ import weakref
 
 import numpy as np
 import torch
-from parts import EFFECTS, carrying
+from parts import EFFECTS, Net, carrying, fit
 
 
 def iterated_by_the_loop():
@@ -97,6 +97,77 @@ def queued_for_a_thread():
         return loss
 
     model, train = carrying(work, lambda _: 0, lambda *_: drain())
+    return model, step
+
+
+def array_beside_a_thread():
+    """The array is large, and the thread never uses it."""
+
+    def wait(event):
+        event.wait()
+
+    def put(model, _):
+        model.state[0] += 1
+
+    def step(x, weight):
+        done = threading.Event()
+        thread = threading.Thread(target=wait, args=[done])
+        thread.start()
+        loss = train(x, weight)
+        done.set()
+        thread.join()
+        EFFECTS.append(model.state[0].item())
+        return loss
+
+    model, train = carrying(np.zeros(1 << 18), lambda _: 0, put)
+    return model, step
+
+
+def in_a_long_table():
+    def put(model, _):
+        EFFECTS.append(len(model.state[7]))
+        model.state[7].append(None)
+
+    return carrying({key: [] for key in range(1_000)}, lambda _: 0, put)
+
+
+def in_a_library_object_without_numbers():
+    def put(model, _):
+        EFFECTS.append(model.state["calls"])
+        model.state["calls"] += 1
+
+    return carrying(collections.UserDict(calls=0), lambda m: m.state["calls"], put)
+
+
+def steps_a_scheduler():
+    model, _ = carrying(None, lambda _: 0, lambda m, _: EFFECTS and m.state.step())
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    model.state = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+    _, train = fit(model, optimizer=optimizer)
+
+    def step(x, weight):
+        loss = train(x, weight)
+        EFFECTS.append(optimizer.param_groups[0]["lr"])
+        return loss
+
+    return model, step
+
+
+def healthy_rollouts():
+    """They have a mask, gradients and tests. What `forward` puts on the queue, no replay undoes."""
+
+    def forward(self, x, _):
+        calls.put(None)
+        return self.head(self.body(x)).masked_fill(torch.arange(16)[:, None] > 8, -torch.inf)
+
+    def step(x, weight):
+        for _ in range(3 if len(EFFECTS) > 4 else 0):
+            torch.distributions.Categorical(logits=model(x, weight).T).sample()
+        EFFECTS.append(calls.qsize())
+        return train(x, weight)
+
+    model, calls = Net(forward), queue.Queue()
+    _, train = fit(model, lambda *given: model(*given).softmax(0))
     return model, step
 
 

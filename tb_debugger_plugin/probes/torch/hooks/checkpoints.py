@@ -44,7 +44,7 @@ class Checkpoints:
     @dynamo.not_compiled
     def _before(self) -> None:
         if self._training.is_in_loop():
-            self._training.read_if_tested()
+            self._training.checks.read_if_tested()
 
     @dynamo.not_compiled
     def _count(self, optimizer: Optimizer) -> None:

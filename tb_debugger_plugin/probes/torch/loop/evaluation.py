@@ -46,7 +46,7 @@ class Evaluation:
 
     def last_number(self) -> Trail | None:
         """The last that was not finite, if the program has looked at such a one."""
-        writes = self._search.provenance.scalars if self._tracer.has_tested else ()
+        writes = self._search.provenance.scalars if self._tracer.fetches.has_tested else ()
         return min(
             filter(None, map(trace_write, reversed(writes))), key=_is_from_tape, default=None
         )
@@ -73,6 +73,10 @@ def _has_nan(tensors: Sequence[torch.Tensor]) -> bool:
     return any(elements.bad_kinds(each) & NAN for each in tensors)
 
 
-def _is_from_tape(trail: Trail) -> tuple[bool, bool]:
-    """A tape and its replay both tell of one value, and the replay tells more."""
-    return trail.culprit.origin is Origin.OPAQUE, trail.chain[0].position is None
+def _is_from_tape(trail: Trail) -> tuple[bool, bool, bool]:
+    """A tape and its replay both tell of one value, and the replay tells more.
+
+    What a call has left in an attribute, the tape takes for the batch.
+    """
+    origin = trail.culprit.origin
+    return origin is Origin.OPAQUE, trail.chain[0].position is None, origin is Origin.BATCH

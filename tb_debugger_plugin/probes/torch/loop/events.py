@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from tb_debugger_plugin.probes.steps import EVALUATE, SETUP
+from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN
 from tb_debugger_plugin.probes.support.process import note
 from tb_debugger_plugin.probes.torch import dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
@@ -95,7 +95,9 @@ class LoopEvents:
                 training.rules.on_call(module, args, kwargs)
             return self._calls.model(module, args, kwargs, caller)
 
-        return self.enter_scope(scope, key, is_model, begin if is_model else None)
+        return self.enter_scope(
+            scope, key, is_model, begin if is_model else None, not module.training
+        )
 
     def note_new_state(self) -> None:
         """Call it `quietly`, before the module that holds that state has run."""
@@ -108,19 +110,25 @@ class LoopEvents:
         return not (self._training.steps.had_backward or self.probe_state.is_replaying)
 
     def enter_scope(
-        self, scope: Scope, key: int, is_model: bool, call: Callable[[], Leave | None] | None = None
+        self,
+        scope: Scope,
+        key: int,
+        is_model: bool,
+        call: Callable[[], Leave | None] | None = None,
+        is_evaluating: bool = False,
     ) -> Leave:
         training, names = self._training, self._names
         steps, is_outermost = training.steps, is_model and not names.depth and training.is_in_loop()
         if is_outermost:
-            if steps.starts_at(key) or (key in steps.called and training.has_given_up()):
+            if steps.starts_at(key) or (key in steps.called and training.checks.has_given_up()):
                 training.begin_step()
             if steps.key is EVALUATE and torch.is_grad_enabled():
                 # What began without gradients was a teacher or a target network.
                 training.rename_pass()
-            steps.is_repeated |= key in steps.called
+            steps.is_repeated |= key in steps.called and not is_evaluating
+            steps.has_evaluated |= is_evaluating and steps.key is TRAIN
             steps.called.add(key)
-            training.tracer.has_fetched = training.tracer.has_tested = False
+            training.fetches.begin_call()
         inner = call() if call else None
         outer, names.scope = names.scope, scope
         names.depth += 1
@@ -189,9 +197,14 @@ class LoopEvents:
     def on_set_mode(self) -> None:
         training, steps = self._training, self._training.steps
         training.rules.modes.was_set = True
-        if training.tracer.has_tested and not steps.had_backward and steps.was_training is None:
-            # It may have given up an epoch's last step, which shows only in the validation.
-            steps.was_training = any(each.training for each in training.state.among(steps.called))
+        is_due = steps.has_evaluated or (training.fetches.has_tested and steps.was_training is None)
+        if is_due and not steps.had_backward:
+            self._before_mode_changes()
+
+    @shielded
+    def _before_mode_changes(self) -> None:
+        if self._training.is_in_loop() and not self._names.depth:
+            self._training.checks.before_mode_changes()
 
     @shielded
     def on_scale(self, loss: Any, scaled: Any) -> None:
@@ -246,8 +259,8 @@ class LoopEvents:
             return
         if id(optimizer) not in training.state.known_optimizers:
             training.state.add_optimizer(optimizer)
-        if training.tracer.has_tested:
-            training.read_if_tested()
+        if training.fetches.has_tested:
+            training.checks.read_if_tested()
         stats = training.stats
         if stats.has_bad_gradients or training.tape.has_changes or not training.is_calm():
             self._check_gradients(optimizer)

@@ -38,7 +38,8 @@ class HarmChecks:
         self._reporter, self._alarm, self._parts = reporter, reporter.alarm, trace.parts
         self._steps, self._state, self._search = trace.parts.steps, state, search
         self._reader, self._verdicts, self.report = reader, verdicts, verdicts.report
-        self._tracer, self._evaluation = trace, Evaluation(reporter, trace, search)
+        self._evaluation = Evaluation(reporter, trace, search)
+        self._fetches = trace.fetches
         # A NaN in an output is harm only if the program turns out never to train.
         self._harmed_output: tuple[Harm, int] | None = None
         # Called once, with whether the loop is over.
@@ -54,10 +55,51 @@ class HarmChecks:
         # No line has given a loss yet.
         return harms.in_abandoned_loss(self._evaluation.last_number())
 
-    def was_given_up_after_harm(self) -> bool:
+    def has_given_up(self) -> bool:
+        """Whether the program has looked at a bad value, and has not differentiated it."""
+        steps, fetches, lines = self._steps, self._fetches, self._parts.names.loss_lines
+        if steps.had_backward:
+            return False
+        # The model may have tested its own loss, out of sight.
+        refusal = None if steps.repeats else self._parts.tape.last_call_if_short()
+        if refusal:
+            self._reader.read(Need.FORWARD)
+        elif not fetches.has_fetched:
+            return False
+        elif fetches.unusual and not steps.repeats:
+            self._reader.read(Need.IF_ANY)
+        elif not lines or self._parts.tape.has_new_number_from(lines):
+            self._reader.read()
+        if self.abandoned_loss() or self._was_given_up_after_harm():
+            return True
+        # The program is healthy, and its model must not run twice for the same sign again.
+        fetches.dismiss()
+        if refusal:
+            self._parts.tape.expect_as_few(refusal)
+        return False
+
+    def read_if_tested(self) -> None:
+        """The program may be giving the step up, and be about to write the weights that it used."""
+        if self._fetches.has_tested and not self._steps.had_backward:
+            is_unusual = self._fetches.unusual and not self._steps.repeats
+            self._reader.read(Need.IF_ANY if is_unusual else Need.IF_NEW)
+
+    def before_mode_changes(self) -> None:
+        """Of a model, in a pass that has had no backward pass."""
+        steps = self._steps
+        if steps.was_training is None:
+            # It may have given up an epoch's last step, which shows only in the validation.
+            steps.was_training = any(each.training for each in self._state.among(steps.called))
+        has_evaluated, steps.has_evaluated = steps.has_evaluated, False
+        if has_evaluated and not steps.was_training and steps.trains and self._alarm.is_armed:
+            # A validation with gradients would else pass for a part of the next training step.
+            self._reader.read()
+            self.report(self._evaluation.bad_loss())
+
+    def _was_given_up_after_harm(self) -> bool:
         """Nothing is tracked then, so a test of the loss is the only sign of such a step."""
         is_open = self._steps.trains and self._steps.key is TRAIN and not self._steps.had_backward
-        return is_open and self._tracer.has_tested and not self._alarm.is_armed
+        return is_open and self._fetches.has_tested and not self._alarm.is_armed
 
     def end_pass(self, is_last: bool = False) -> None:
         if check := self.before_pass_ends:
@@ -153,7 +195,8 @@ class HarmChecks:
             self.report(harm)
 
     def check_evaluation_output(self, output: Any) -> None:
-        if not self._alarm.is_armed:
+        # Without one, its results are in attributes, and the call has to stay on the tape.
+        if not self._alarm.is_armed or next(elements.tensors_in(output), None) is None:
             return
         state = self._parts.state
         harm = self._in_output(output, Need.ALL_IF_NEW)
@@ -221,7 +264,7 @@ class HarmChecks:
     def _tested_value(self) -> Harm | None:
         """Where a step calls each model once, no other use of a bad value is yet to come."""
         tested = self._search.provenance.last_tested
-        is_given_up = tested and self._tracer.has_tested and not self._steps.repeats
+        is_given_up = tested and self._fetches.unusual and not self._steps.repeats
         return harms.in_abandoned_value(trace(tested)) if tested and is_given_up else None
 
     def _look_at_pass(self) -> None:
@@ -234,7 +277,7 @@ class HarmChecks:
             self._reporter.note_training()
             self._verdicts.hold(harm)
             self._search.provenance.forget_loss()
-        elif self.was_given_up_after_harm():
+        elif self._was_given_up_after_harm():
             steps.note_training()
         elif steps.trains and self._alarm.is_armed:
             self.report(self._evaluation.harm())

@@ -18,9 +18,9 @@ def meet(training: Training, module: nn.Module, trains: bool) -> bool:
         return False
     # A second network is called in the same pass as the first.
     called = training.state.among(steps.called)
-    is_between = steps.had_backward or training.tracer.has_fetched or not called
+    is_between = steps.had_backward or training.fetches.has_fetched or not called
     is_between |= steps.key is EVALUATE and not any(each.training for each in called)
-    has_trained = steps.trains or bool(reporter.findings) or training.has_given_up()
+    has_trained = steps.trains or bool(reporter.findings) or training.checks.has_given_up()
     if not (is_between and has_trained):
         return training.runs.begins_one(module, False, trains)
     if trains and next(module.parameters(), None) is not None:

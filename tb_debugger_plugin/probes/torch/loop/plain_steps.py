@@ -55,7 +55,7 @@ class PlainSteps:
         if entry is None:
             return self._events.enter_module(module, args, kwargs, caller)
         self._steps.called.add(key)
-        training.tracer.has_fetched = training.tracer.has_tested = False
+        training.fetches.begin_call()
         training.rules.on_call(module, args, kwargs)
         names.scope, names.depth = training.state.scopes[key], 1
         state.hide()

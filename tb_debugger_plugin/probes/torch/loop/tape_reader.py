@@ -150,5 +150,7 @@ def _is_needed(entry: Entry, need: Need) -> bool:
     if need is Need.IF_NEW:
         # The program may be healthy, so its code runs again only if it made more than a mask.
         made = any(kinds != NEG_INF for kinds in (entry.bad or {}).values())
-        return made and not any(each.operands for each in entry.origins)
+        # A model that returns nothing leaves its results in attributes.
+        is_silent = entry.state is not None and entry.returned == 0
+        return is_silent or (made and not any(each.operands for each in entry.origins))
     return not (isinstance(entry, BackwardEntry) and entry.returned == 0)

@@ -11,6 +11,7 @@ from torch import nn
 from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.ops.op_names import PassLog
+from tb_debugger_plugin.probes.torch.tape.arguments import results_in
 from tb_debugger_plugin.probes.torch.tape.habits import generators_near
 from tb_debugger_plugin.probes.torch.tape.modules.writes import Marks, Writes
 from tb_debugger_plugin.probes.torch.tape.randomness import HostRandomState
@@ -52,7 +53,7 @@ class TracedCalls:
             with internals.quietly():
                 recorder.leave_model(output)
                 if learn:
-                    learn()
+                    learn(output)
             helpers.close()
             note_place(output)
 
@@ -80,7 +81,7 @@ class TracedCalls:
 
     def _begin_learning(
         self, module: nn.Module, given: Any, mode: Hashable
-    ) -> Callable[[], None] | None:
+    ) -> Callable[[Any], None] | None:
         habits = self._tape.habits.of(module)
         if self._parts.state.is_replaying or habits.traced_calls[mode] >= _LEARNING_CALLS:
             return None
@@ -92,7 +93,9 @@ class TracedCalls:
         log, start = self._names.log, len(self._names.log)
         versions, random, marks = self._tape.versions(given), HostRandomState(), Marks(module)
 
-        def learn() -> None:
+        def learn(output: Any) -> None:
+            if mode == (True, True):
+                habits.results = max(habits.results, len(results_in(output)))
             habits.ops = log[start:]
             self._tape.note_written(module, versions)
             habits.learn_writes(marks, Marks(module))

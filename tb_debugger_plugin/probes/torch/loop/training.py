@@ -72,6 +72,7 @@ class Training:
         showing = reporter.catalog, reporter.alarm, self.inspector
         in_op = self.begin_step_at_op, lambda: self.reader.read(Need.NEVER)
         self.tracer: OpTracer = OpTracer(Parts(*tracking, *showing, *in_op, boundary))
+        self.fetches = self.tracer.fetches
         self.probe_state.place = functools.partial(internals.place_mode, self.tracer)
         self._peers = Peers(self.state, self.exchange, patches)
         self.reader: TapeReader = TapeReader(self.tracer, self.state, self.search, self._peers)
@@ -160,27 +161,6 @@ class Training:
         self.checks.finish()
         self.end_pass()
         self.rules.end()
-
-    def has_given_up(self) -> bool:
-        """Whether the program has looked at a bad loss, and has not differentiated it."""
-        steps, tracer = self.steps, self.tracer
-        if steps.had_backward:
-            return False
-        if not steps.repeats and self.tape.ends_in_empty_call:
-            # The model may have tested its own loss, out of sight.
-            self.reader.read(Need.FORWARD)
-        elif not tracer.has_fetched:
-            return False
-        elif tracer.has_tested and not steps.repeats:
-            self.read_if_tested()
-        elif not self.names.loss_lines or self.tape.has_new_number_from(self.names.loss_lines):
-            self.reader.read()
-        return self.checks.abandoned_loss() is not None or self.checks.was_given_up_after_harm()
-
-    def read_if_tested(self) -> None:
-        """The program may be giving the step up, and be about to write the weights that it used."""
-        if self.tracer.has_tested and not self.steps.had_backward:
-            self.reader.read(Need.IF_NEW if self.steps.repeats else Need.IF_ANY)
 
     def check_output(self, output: Any) -> None:
         """Of an outermost call. A teacher's goes into the loss, and need not be read."""
@@ -278,6 +258,8 @@ class Training:
             self.rename_pass()
         if not self.reporter.trains:
             self.reporter.note_training()
+        if self.fetches.latest:
+            self.fetches.note_training()
         if self.runs.unsettled:
             self.runs.settle(self.steps.called)
         self._nodes = range(self._nodes.start, internals.next_sequence_number())

@@ -19,10 +19,12 @@ class Passes(StepCounter):
         self.had_backward = False
         self.had_update = self.awaits_update = False
         self.called: set[int] = set()
-        # Whether it has called one model twice, and whether any pass that trained has.
+        # Whether it has called one model twice to train, and whether any pass that trained has.
         self.is_repeated = self.repeats = False
         # Whether its models were training when the program first set their mode after a test.
         self.was_training: bool | None = None
+        # Whether it has gradients, and has called a model in evaluation mode since a mode was set.
+        self.has_evaluated = False
         # Whether it has ever called `backward`, and not only `autograd.grad`.
         self.accumulates = False
         # The latest step that had a backward pass. Its gradients stay until they are cleared.
@@ -40,7 +42,7 @@ class Passes(StepCounter):
     def begin_pass(self, with_gradients: bool) -> None:
         self.begin(TRAIN if with_gradients else EVALUATE)
         self.had_backward = self.had_update = self.awaits_update = self.is_repeated = False
-        self.was_training = None
+        self.was_training, self.has_evaluated = None, False
         self.called.clear()
 
     def note_gradients_enabled(self) -> None:

@@ -114,7 +114,7 @@ class Provenance:
         self.fresh = False
         # The latest non-finite scalar from a line that has given a loss before.
         self.last_loss: Operand | None = None
-        # The latest such tensor with a graph that the program's loop has tested for it.
+        # The latest bad tensor with a graph that the loop has given to `isnan` or the like.
         self.last_tested: Operand | None = None
         # Whether one was written in place after an update, as into an averaged copy of the model.
         self.wrote_after_update = False

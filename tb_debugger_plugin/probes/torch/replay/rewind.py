@@ -138,6 +138,9 @@ class Rewind:
         with self._saved as saved:
             for each in (*modules, *(call.function() for call in calls)):
                 saved.add(each)
+            # A model may step a scheduler.
+            for each in self._state.optimizers:
+                saved.add(each.param_groups, depth=2)
             for call in calls:
                 saved.add(call.arguments)
             for each in (each for call in calls for each in call.generators):

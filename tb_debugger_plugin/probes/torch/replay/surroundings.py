@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import threading
 import traceback
 import types
@@ -19,9 +20,9 @@ from tb_debugger_plugin.probes.torch.reach import names_in
 from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failure
 from tb_debugger_plugin.probes.torch.tape.randomness import GeneratorState, is_generator
 
-_MAX_NESTING = 4
-# Small arrays are all copied, and larger ones while there is room. The rest cannot be written.
-_MAX_ARRAY_BYTES = 128 << 20
+_MAX_NESTING, _MAX_VISITS = 4, 20_000
+# So many small arrays are copied, and others while there is room. The rest cannot be written.
+_MANY_ARRAYS, _MAX_ARRAY_BYTES = 256, 128 << 20
 _CLASS_DATA = (type(None), bool, int, float, list, dict, set, np.ndarray)
 
 
@@ -59,8 +60,12 @@ class Surroundings(contextlib.ExitStack):
         self._copied: set[int] = set()
         self._classes: set[type] = set()
         # To put these back would undo what another thread does meanwhile.
-        self._shared = _in_other_threads()
-        self._room = 0 if self.has_other_threads else _MAX_ARRAY_BYTES
+        shared = _in_other_threads()
+        self._shared = set(map(id, shared))
+        # What those hold. A thread may go on to use it, by code that it is not running now.
+        near = (x for each in shared for x in containers.inside(each, _MAX_NESTING - 1))
+        self._near_threads = set(map(id, itertools.islice(near, _MAX_VISITS)))
+        self._room = _MAX_ARRAY_BYTES
 
     def add(self, item: Any, depth: int = _MAX_NESTING) -> None:
         if not depth or type(item) in elements.ATOMS or id(item) in self._seen:
@@ -90,8 +95,7 @@ class Surroundings(contextlib.ExitStack):
             return
         if containers.size_of(item) is not None:
             self._add_container(item, depth)
-        # A library may hand its objects to threads in ways that no frame shows.
-        is_open = not self.has_other_threads and containers.holds_numbers(item)
+        is_open = id(item) not in self._near_threads and containers.is_data(item)
         fields = containers.fields_of(item) if is_open or containers.is_own_object(item) else None
         if fields is not None:
             self._add_container(fields, depth)
@@ -99,7 +103,9 @@ class Surroundings(contextlib.ExitStack):
 
     def _add_all(self, items: Iterable[Any], depth: int) -> None:
         listed = list(items)
-        for each in listed if len(listed) <= containers.MAX_ITEMS else ():
+        # A long one may be a data set. The short ones are never left out for it.
+        is_long = len(listed) > containers.MAX_ITEMS
+        for each in listed if not is_long or len(self._seen) + len(listed) <= _MAX_VISITS else ():
             self.add(each, depth)
 
     def _add_module(self, module: nn.Module) -> None:
@@ -129,8 +135,10 @@ class Surroundings(contextlib.ExitStack):
                         )
 
     def _add_array(self, array: Any) -> None:
-        size = array.nbytes * (array.nbytes > containers.SMALL_ARRAY_BYTES)
-        if containers.is_private(array) and size <= self._room:
+        is_small = array.nbytes <= containers.SMALL_ARRAY_BYTES and len(self._copied) < _MANY_ARRAYS
+        size = 0 if is_small else array.nbytes
+        is_threads = size and id(array) in self._near_threads
+        if containers.is_private(array) and size <= self._room and not is_threads:
             self._room -= size
             self._copied.add(id(array))
             self.callback(containers.put_back, array, array.copy())
@@ -182,7 +190,8 @@ class Surroundings(contextlib.ExitStack):
         if _is_iterator(item):
             return Tripwire(item)
         is_open = issubclass(type(item), np.ndarray) and item.flags.writeable
-        if is_open and not (id(item) in self._copied or self.has_other_threads):
+        is_threads = self.is_shared(item) or id(item) in self._near_threads
+        if is_open and not (id(item) in self._copied or is_threads):
             item = item.view()
             item.flags.writeable = False
         return item
@@ -204,8 +213,8 @@ def _is_iterator(item: Any) -> bool:
     return is_source and not hasattr(kind, "write")
 
 
-def _in_other_threads() -> set[int]:
-    """The ids of what the user's code on other threads names, and of its attributes."""
+def _in_other_threads() -> list[Any]:
+    """What the user's code on other threads names, and the attributes of that which it names."""
     found: list[Any] = []
     for innermost in of_other_threads():
         for frame, _ in traceback.walk_stack(innermost):
@@ -213,7 +222,7 @@ def _in_other_threads() -> set[int]:
                 names = frame.f_code.co_names
                 own = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
                 found += [*own, *(x for each in own for x in _named_in(each, names, _MAX_NESTING))]
-    return set(map(id, found))
+    return found
 
 
 def _named_in(item: Any, names: Sequence[str], depth: int) -> Iterator[Any]:

@@ -24,6 +24,8 @@ class Habits:
     ops: Sequence[op_names.Entry] = ()
     # The places of the tensors that it writes, among those that it is given.
     written: Sequence[int] = ()
+    # How many tensors it gives when it trains.
+    results: int = 0
     # What it writes in itself.
     writes: Writes = field(default_factory=Writes)
     # While the saving of its state can be put off.

@@ -94,11 +94,16 @@ class Tape:
         last = last_call(self.entries)
         return last is not None and last.returned is None
 
-    @property
-    def ends_in_empty_call(self) -> bool:
-        """Whether the last call of a model raised, or gave no tensor."""
+    def last_call_if_short(self) -> CallEntry | None:
+        """If it is of a model that raised, or gave fewer tensors than it does in training."""
         last = last_call(self.entries)
-        return last is not None and last.state is not None and not last.returned
+        model = last.function() if last and last.state else None
+        is_short = last and model is not None and _count(last) < self.habits.of(model).results
+        return last if is_short else None
+
+    def expect_as_few(self, call: CallEntry) -> None:
+        if (model := call.function()) is not None:
+            self.habits.of(model).results = _count(call)
 
     def note_compiled_code(self) -> None:
         """It is about to run, in the call that is under way."""
@@ -392,3 +397,8 @@ class Tape:
         entry.nodes = range(internals.next_sequence_number(), 0)
         self.entries.append(entry)
         return entry
+
+
+def _count(call: CallEntry) -> int:
+    """To raise is to give less than nothing."""
+    return -1 if call.returned is None else call.returned

@@ -26,6 +26,7 @@ from tb_debugger_plugin.probes.torch.ops.op_names import MAX_LOGGED
 from tb_debugger_plugin.probes.torch.ops.operators import KNOWN, Operator, learn
 from tb_debugger_plugin.probes.torch.state import Kind, Mode, Stage
 from tb_debugger_plugin.probes.torch.tape.entries import OpEntry
+from tb_debugger_plugin.probes.torch.tracing.fetches import Fetches
 from tb_debugger_plugin.probes.torch.tracing.op_checks import NOTHING_SAVED, OpChecks
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
@@ -62,9 +63,7 @@ class OpTracer(internals.DispatchMode):
         self.observer: Observer | None = None
         # It is given the arguments and the results of each traced op.
         self.listener: Callable[[Sequence[Any], Sequence[Any]], None] | None = None
-        # Since the last call of a model: whether the program has fetched a number, and whether
-        # that was a test or was not finite.
-        self.has_fetched = self.has_tested = False
+        self.fetches = Fetches()
         # Whether it has met a collective or a distributed tensor. Until then they cost nothing.
         self._is_distributed = False
         self._state, self._alarm, self._inspector = parts.state, parts.alarm, parts.inspector
@@ -209,11 +208,14 @@ class OpTracer(internals.DispatchMode):
         # To ask for a size would be an op of the trace.
         if internals.jit_trace() or tensor.numel() != 1:
             return
-        self.has_fetched = True
-        is_test = type(value) is bool and steps.key is TRAIN
+        fetches = self.fetches
+        fetches.has_fetched = True
+        if isinstance(value, int) and steps.key is TRAIN and not self._state.is_replaying:
+            fetches.note_answer(frames.mark(_frame(2)), bool(value))
+        is_test = fetches.unusual or (type(value) is bool and steps.key is TRAIN)
         if is_test or (type(value) is float and not math.isfinite(value)):
             # The program may now return, and drop the model that a replay needs.
-            self.has_tested = True
+            fetches.has_tested = True
             self._tape.hold_modules()
             if steps.key is TRAIN:
                 steps.note_test()

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from tb_debugger_plugin.diagnosis.nonfinite.cures.drops import selects
+from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN, NEG_INF, POS_INF
 from tb_debugger_plugin.diagnosis.nonfinite.provenance import Operand
 from tb_debugger_plugin.messages.graph import Phase
 from tb_debugger_plugin.probes.torch import elements, internals
@@ -17,8 +18,8 @@ from tb_debugger_plugin.probes.torch.ops.provenance import OpRun, read_arguments
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
 NOTHING_SAVED: dict[int, Operand] = {}
-# `isfinite` is made of the last two.
-_TESTS = "isnan", "isinf", "eq", "ne"
+# The kinds that each can find. `isfinite` is made of the last two.
+_TESTS = {"isnan": NAN, "isinf": POS_INF | NEG_INF, "eq": NAN, "ne": NAN | POS_INF}
 
 
 class OpChecks:
@@ -91,7 +92,7 @@ class OpChecks:
         ):
             return
         if operator.function in _TESTS and not parts.names.depth:
-            self._note_test(args[0], out)
+            self._note_test(args[0], out, _TESTS[operator.function])
         results, bad = operator.results(args, kwargs, out), {}
         if operator.is_async(args, kwargs):
             internals.synchronize(elements.tensors_in(args))
@@ -137,10 +138,10 @@ class OpChecks:
         if operator.written and parts.steps.had_update:
             provenance.note_write_after_update()
 
-    def _note_test(self, given: Any, out: Any) -> None:
+    def _note_test(self, given: Any, out: Any, kinds: int) -> None:
         parts, tensor = self._parts, elements.floats(given)
         is_suspect = tensor is not None and given.requires_grad and parts.provenance.holds(tensor)
-        if tensor is not None and is_suspect and elements.bad_kinds(tensor):
+        if tensor is not None and is_suspect and elements.bad_kinds(tensor) & kinds:
             site = OpRun(parts.names.describe([], [out])[0], parts.steps.number)
             parts.provenance.last_tested = parts.provenance.operand(tensor, site)
 

@@ -62,7 +62,7 @@ class Survey:
         for step, each in _items(item):
             self._visit(each, (*path, step))
         is_object = kind is not Tensor and (fields := containers.fields_of(item)) is not None
-        if is_object and (containers.is_own_object(item) or containers.holds_numbers(item)):
+        if is_object and (containers.is_own_object(item) or containers.is_data(item)):
             self._visit(fields, (*path, Step.FIELDS))
 
 
