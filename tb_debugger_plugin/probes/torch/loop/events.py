@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN
+from tb_debugger_plugin.probes.steps import EVALUATE, SETUP
 from tb_debugger_plugin.probes.support.process import note
 from tb_debugger_plugin.probes.torch import dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
@@ -125,9 +125,7 @@ class LoopEvents:
             if steps.key is EVALUATE and torch.is_grad_enabled():
                 # What began without gradients was a teacher or a target network.
                 training.rename_pass()
-            steps.is_repeated |= key in steps.called and not is_evaluating
-            steps.has_evaluated |= is_evaluating and steps.key is TRAIN
-            steps.called.add(key)
+            steps.note_call(key, is_evaluating)
             training.fetches.begin_call()
         inner = call() if call else None
         outer, names.scope = names.scope, scope
@@ -197,14 +195,9 @@ class LoopEvents:
     def on_set_mode(self) -> None:
         training, steps = self._training, self._training.steps
         training.rules.modes.was_set = True
-        is_due = steps.has_evaluated or (training.fetches.has_tested and steps.was_training is None)
-        if is_due and not steps.had_backward:
-            self._before_mode_changes()
-
-    @shielded
-    def _before_mode_changes(self) -> None:
-        if self._training.is_in_loop() and not self._names.depth:
-            self._training.checks.before_mode_changes()
+        if training.fetches.has_tested and not steps.had_backward and steps.was_training is None:
+            # It may have given up an epoch's last step, which shows only in the validation.
+            steps.was_training = any(each.training for each in training.state.among(steps.called))
 
     @shielded
     def on_scale(self, loss: Any, scaled: Any) -> None:

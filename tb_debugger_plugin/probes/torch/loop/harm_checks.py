@@ -60,20 +60,23 @@ class HarmChecks:
         steps, fetches, lines = self._steps, self._fetches, self._parts.names.loss_lines
         if steps.had_backward:
             return False
+        if steps.trains and steps.is_evaluating and fetches.has_bad_number and self._alarm.is_armed:
+            # A validation with gradients, which passes for a part of the next training step.
+            self._reader.read(Need.ALL_IF_NEW)
+            self.report(self._evaluation.bad_loss())
         # The model may have tested its own loss, out of sight.
         refusal = None if steps.repeats else self._parts.tape.last_call_if_short()
         if refusal:
             self._reader.read(Need.FORWARD)
         elif not fetches.has_fetched:
             return False
-        elif fetches.unusual and not steps.repeats:
+        elif fetches.is_unusual and not steps.repeats:
             self._reader.read(Need.IF_ANY)
         elif not lines or self._parts.tape.has_new_number_from(lines):
             self._reader.read()
         if self.abandoned_loss() or self._was_given_up_after_harm():
             return True
         # The program is healthy, and its model must not run twice for the same sign again.
-        fetches.dismiss()
         if refusal:
             self._parts.tape.expect_as_few(refusal)
         return False
@@ -81,20 +84,8 @@ class HarmChecks:
     def read_if_tested(self) -> None:
         """The program may be giving the step up, and be about to write the weights that it used."""
         if self._fetches.has_tested and not self._steps.had_backward:
-            is_unusual = self._fetches.unusual and not self._steps.repeats
+            is_unusual = self._fetches.is_unusual and not self._steps.repeats
             self._reader.read(Need.IF_ANY if is_unusual else Need.IF_NEW)
-
-    def before_mode_changes(self) -> None:
-        """Of a model, in a pass that has had no backward pass."""
-        steps = self._steps
-        if steps.was_training is None:
-            # It may have given up an epoch's last step, which shows only in the validation.
-            steps.was_training = any(each.training for each in self._state.among(steps.called))
-        has_evaluated, steps.has_evaluated = steps.has_evaluated, False
-        if has_evaluated and not steps.was_training and steps.trains and self._alarm.is_armed:
-            # A validation with gradients would else pass for a part of the next training step.
-            self._reader.read()
-            self.report(self._evaluation.bad_loss())
 
     def _was_given_up_after_harm(self) -> bool:
         """Nothing is tracked then, so a test of the loss is the only sign of such a step."""
@@ -264,7 +255,7 @@ class HarmChecks:
     def _tested_value(self) -> Harm | None:
         """Where a step calls each model once, no other use of a bad value is yet to come."""
         tested = self._search.provenance.last_tested
-        is_given_up = tested and self._fetches.unusual and not self._steps.repeats
+        is_given_up = tested and self._fetches.is_unusual and not self._steps.repeats
         return harms.in_abandoned_value(trace(tested)) if tested and is_given_up else None
 
     def _look_at_pass(self) -> None:

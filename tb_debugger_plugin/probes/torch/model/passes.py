@@ -23,8 +23,8 @@ class Passes(StepCounter):
         self.is_repeated = self.repeats = False
         # Whether its models were training when the program first set their mode after a test.
         self.was_training: bool | None = None
-        # Whether it has gradients, and has called a model in evaluation mode since a mode was set.
-        self.has_evaluated = False
+        # Whether all the models that it has called were in evaluation mode.
+        self.is_evaluating = False
         # Whether it has ever called `backward`, and not only `autograd.grad`.
         self.accumulates = False
         # The latest step that had a backward pass. Its gradients stay until they are cleared.
@@ -42,8 +42,15 @@ class Passes(StepCounter):
     def begin_pass(self, with_gradients: bool) -> None:
         self.begin(TRAIN if with_gradients else EVALUATE)
         self.had_backward = self.had_update = self.awaits_update = self.is_repeated = False
-        self.was_training, self.has_evaluated = None, False
+        self.was_training, self.is_evaluating = None, False
         self.called.clear()
+
+    def note_call(self, model: int, is_evaluating: bool) -> None:
+        """Of an outermost call, by the model's id."""
+        self.is_repeated |= model in self.called and not is_evaluating
+        self.is_evaluating = is_evaluating and (self.is_evaluating or not self.called)
+        self.was_training = None
+        self.called.add(model)
 
     def note_gradients_enabled(self) -> None:
         """A pass that began without gradients is a training pass after all."""

@@ -3,21 +3,20 @@
 import contextlib
 import functools
 import inspect
-import itertools
 import threading
-import traceback
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from tb_debugger_plugin.probes.support.frames import is_users, is_users_class, of_other_threads
+from tb_debugger_plugin.probes.support.frames import is_users, is_users_class
 from tb_debugger_plugin.probes.torch import containers, elements, internals
 from tb_debugger_plugin.probes.torch.reach import names_in
 from tb_debugger_plugin.probes.torch.replay.failures import CannotReplay, Failure
+from tb_debugger_plugin.probes.torch.replay.sharing import used_by_other_threads
 from tb_debugger_plugin.probes.torch.tape.randomness import GeneratorState, is_generator
 
 _MAX_NESTING, _MAX_VISITS = 4, 20_000
@@ -37,6 +36,12 @@ class Tripwire:
 
     def __next__(self) -> Any:
         return next(self._real())
+
+    def __len__(self) -> int:
+        return len(self._own[0])
+
+    def __bool__(self) -> bool:
+        return bool(self._own[0])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real(), name)
@@ -60,11 +65,7 @@ class Surroundings(contextlib.ExitStack):
         self._copied: set[int] = set()
         self._classes: set[type] = set()
         # To put these back would undo what another thread does meanwhile.
-        shared = _in_other_threads()
-        self._shared = set(map(id, shared))
-        # What those hold. A thread may go on to use it, by code that it is not running now.
-        near = (x for each in shared for x in containers.inside(each, _MAX_NESTING - 1))
-        self._near_threads = set(map(id, itertools.islice(near, _MAX_VISITS)))
+        self._shared, self._near_threads = used_by_other_threads()
         self._room = _MAX_ARRAY_BYTES
 
     def add(self, item: Any, depth: int = _MAX_NESTING) -> None:
@@ -103,9 +104,9 @@ class Surroundings(contextlib.ExitStack):
 
     def _add_all(self, items: Iterable[Any], depth: int) -> None:
         listed = list(items)
-        # A long one may be a data set. The short ones are never left out for it.
-        is_long = len(listed) > containers.MAX_ITEMS
-        for each in listed if not is_long or len(self._seen) + len(listed) <= _MAX_VISITS else ():
+        # A long one may be a data set, which a loader's thread is reading.
+        has_room = len(self._seen) + len(listed) <= _MAX_VISITS and not self.has_other_threads
+        for each in listed if len(listed) <= containers.MAX_ITEMS or has_room else ():
             self.add(each, depth)
 
     def _add_module(self, module: nn.Module) -> None:
@@ -190,8 +191,8 @@ class Surroundings(contextlib.ExitStack):
         if _is_iterator(item):
             return Tripwire(item)
         is_open = issubclass(type(item), np.ndarray) and item.flags.writeable
-        is_threads = self.is_shared(item) or id(item) in self._near_threads
-        if is_open and not (id(item) in self._copied or is_threads):
+        # A thread that got the view would die of it.
+        if is_open and not (id(item) in self._copied or self.has_other_threads):
             item = item.view()
             item.flags.writeable = False
         return item
@@ -211,25 +212,3 @@ def _is_iterator(item: Any) -> bool:
     kind = type(item)
     is_source = issubclass(kind, DataLoader) or (hasattr(kind, "__next__") and kind is not Tripwire)
     return is_source and not hasattr(kind, "write")
-
-
-def _in_other_threads() -> list[Any]:
-    """What the user's code on other threads names, and the attributes of that which it names."""
-    found: list[Any] = []
-    for innermost in of_other_threads():
-        for frame, _ in traceback.walk_stack(innermost):
-            if is_users[frame.f_code.co_filename]:
-                names = frame.f_code.co_names
-                own = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
-                found += [*own, *(x for each in own for x in _named_in(each, names, _MAX_NESTING))]
-    return found
-
-
-def _named_in(item: Any, names: Sequence[str], depth: int) -> Iterator[Any]:
-    if not issubclass(type(item), nn.Module):
-        yield from map((containers.fields_of(item) or {}).get, names)
-        return
-    # A module is put back whoever uses it, so what lies further in has to be known too.
-    for each in map((vars(item) | internals.children_of(item)).get, names):
-        yield each
-        yield from _named_in(each, names, depth - 1) if depth else ()

@@ -26,7 +26,7 @@ from tb_debugger_plugin.probes.torch.ops.op_names import MAX_LOGGED
 from tb_debugger_plugin.probes.torch.ops.operators import KNOWN, Operator, learn
 from tb_debugger_plugin.probes.torch.state import Kind, Mode, Stage
 from tb_debugger_plugin.probes.torch.tape.entries import OpEntry
-from tb_debugger_plugin.probes.torch.tracing.fetches import Fetches
+from tb_debugger_plugin.probes.torch.tracing.fetches import Fetches, ends_in_test
 from tb_debugger_plugin.probes.torch.tracing.op_checks import NOTHING_SAVED, OpChecks
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
@@ -210,10 +210,12 @@ class OpTracer(internals.DispatchMode):
             return
         fetches = self.fetches
         fetches.has_fetched = True
-        if isinstance(value, int) and steps.key is TRAIN and not self._state.is_replaying:
+        is_real = steps.key is TRAIN and not self._state.is_replaying
+        if is_real and isinstance(value, int) and ends_in_test(self._names.log):
             fetches.note_answer(frames.mark(_frame(2)), bool(value))
-        is_test = fetches.unusual or (type(value) is bool and steps.key is TRAIN)
-        if is_test or (type(value) is float and not math.isfinite(value)):
+        is_bad = type(value) is float and not math.isfinite(value)
+        fetches.has_bad_number |= is_bad
+        if is_bad or fetches.is_unusual or (type(value) is bool and steps.key is TRAIN):
             # The program may now return, and drop the model that a replay needs.
             fetches.has_tested = True
             self._tape.hold_modules()

@@ -140,10 +140,13 @@ class OpChecks:
 
     def _note_test(self, given: Any, out: Any, kinds: int) -> None:
         parts, tensor = self._parts, elements.floats(given)
-        is_suspect = tensor is not None and given.requires_grad and parts.provenance.holds(tensor)
-        if tensor is not None and is_suspect and elements.bad_kinds(tensor) & kinds:
+        if tensor is not None and elements.bad_kinds(tensor) & kinds:
             site = OpRun(parts.names.describe([], [out])[0], parts.steps.number)
-            parts.provenance.last_tested = parts.provenance.operand(tensor, site)
+            # To skip a batch for its own NaN is to filter the data.
+            is_computed = given.requires_grad and parts.provenance.holds(tensor)
+            parts.provenance.last_tested = (
+                parts.provenance.operand(tensor, site) if is_computed else None
+            )
 
     def _note_allocation(self, out: Any) -> None:
         if (tensor := elements.floats(out)) is not None:
