@@ -13,7 +13,7 @@ _FORWARD = {
     "before_cross_entropy traced_module compiled_with_changes compiled_later "
     "randomness_only_in_training clamps_a_weight renormed_embedding momentum_in_place "
     "momentum_by_data replaces_a_weight before_a_draw switched_setting advanced_global "
-    "hooked_for_one_call transformed compiled_with_a_write",
+    "hooked_for_one_call transformed compiled_with_a_write after_a_compiled_update",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -24,14 +24,19 @@ _FORWARD = {
 _BACKWARD = (
     "backward inside_backward scaled_and_applied compiled_inside hooked_gradient gradient_penalty "
     "checkpointed checkpointed_reentrant checkpointed_outside in_threads in_a_pool "
-    "second_backward"
+    "second_backward before_a_compiled_update"
 )
 # These share the line of their fault.
 _CARRIED = [
     *("in_a_list", "in_a_new_dict", "in_an_object", "in_a_queue", "in_place_state", "in_a_closure"),
     *("in_slots", "in_a_library_object", "large_array"),
     *("iterated_by_the_loop", "in_a_strict_dict", "in_a_set", "shared_with_a_process"),
-    *("beside_an_escaped_tensor", "dropped_by_the_model", "array_beside_a_thread"),
+    *(
+        "beside_an_escaped_tensor",
+        "dropped_by_the_model",
+        "array_beside_a_thread",
+        "array_of_a_thread",
+    ),
     *("in_a_long_table", "in_a_library_object_without_numbers", "steps_a_scheduler"),
 ]
 # The step of the harm, the culprit's phase, and a part of its type.
@@ -44,6 +49,7 @@ FAULTY = {
     "accumulation": (7, "backward", "Sqrt"),
     "generator": (13, "backward", "Sqrt"),
     "optimizer_eps": (6, "optimizer", "addcdiv"),
+    "in_a_compiled_update": (6, "optimizer", "mul"),
     "update_by_hand": (6, "optimizer", "div"),
     "spoiled_gradients": (6, "optimizer", "div"),
 }

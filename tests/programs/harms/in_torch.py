@@ -133,6 +133,40 @@ def scores_with_missing_labels():
             errors[known].mean().item()
 
 
+def drops_a_batch_beside_a_mask():
+    """Its test for NaN is a part of every step, and the batch is dropped for a count."""
+    model, optimizer = _model()
+    for step in range(13):
+        logs = model(torch.randn(8, 4)).masked_fill(torch.arange(3) == 1, -math.inf).log_softmax(1)
+        terms = logs.exp() * logs
+        torch.where(terms.isnan(), 0, terms).sum().item()
+        if torch.full((8,), step != BAD).sum().item():
+            optimizer.zero_grad()
+            logs[:, 0].mean().backward()
+            optimizer.step()
+
+
+def switches_modes_in_a_step():
+    """A term from evaluation mode is NaN once, and the program leaves it out."""
+
+    def loss_of(model, is_bad):
+        model.eval()
+        term = _loss(model, is_bad)
+        term = 0 if term.isnan() else term
+        return term + _loss(model.train())
+
+    _train([BAD], loss_of=loss_of)
+
+
+def skips_after_an_attack():
+    def loss_of(model, is_bad):
+        x = torch.randn(8, 4, requires_grad=True)
+        torch.autograd.grad(model.eval()(x).sum(), x)
+        return _loss(model.train(), is_bad)
+
+    _train([BAD], loss_of=loss_of, checks="loss")
+
+
 def plays_with_a_mask():
     """`Categorical` tests its logits."""
     model, legal = _train(), torch.tensor([1.0, 0, 1])

@@ -123,6 +123,42 @@ def array_beside_a_thread():
     return model, step
 
 
+def array_of_a_thread():
+    """The thread writes it through a method of the model, here in every call, the replay too."""
+    requests, replies = queue.SimpleQueue(), queue.SimpleQueue()
+
+    class Agent(Net):
+        def store(self):
+            self.memory[0] += 1
+
+    def act():
+        replies.put(None)
+        while requests.get():
+            agent.store()
+            replies.put(None)
+
+    def forward(self, x, weight):
+        requests.put(True)
+        replies.get()
+        stored.put(None)
+        return self.head(self.body(x) / weight)  # carried
+
+    def step(x, weight):
+        thread = threading.Thread(target=act)
+        thread.start()
+        replies.get()
+        loss = train(x, weight)
+        requests.put(False)
+        thread.join()
+        EFFECTS.append(stored.qsize() - agent.memory[0].item())
+        return loss
+
+    agent, stored = Agent(forward), queue.SimpleQueue()
+    agent.memory = np.zeros(1 << 18)
+    _, train = fit(agent)
+    return agent, step
+
+
 def in_a_long_table():
     def put(model, _):
         EFFECTS.append(len(model.state[7]))

@@ -548,6 +548,44 @@ def compiled_with_changes():
     return fit(model, torch.compile(model, backend="eager", fullgraph=True))
 
 
+def _with_compiled_update(loss_of):
+    torch.compiler.reset()
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+
+    # In PyTorch 2.6, a compiled frame stays on its first line.
+    @torch.compile(backend="eager")  # in_a_compiled_update
+    def update():
+        optimizer.step()  # in_a_compiled_update
+
+    def step(x, weight):
+        optimizer.zero_grad()
+        loss = loss_of(model, x, weight)
+        loss.backward()
+        update()
+        return loss
+
+    return model, step
+
+
+def after_a_compiled_update():
+    def loss_of(model, x, weight):
+        return (model(x) / weight).mean()  # after_a_compiled_update
+
+    return _with_compiled_update(loss_of)
+
+
+def before_a_compiled_update():
+    def loss_of(model, x, weight):
+        return (model(x).square() * weight).sqrt().mean()  # before_a_compiled_update
+
+    return _with_compiled_update(loss_of)
+
+
+def in_a_compiled_update():
+    return _with_compiled_update(lambda model, x, weight: model(x).mean() * (1 if weight else 1e30))
+
+
 def compiled_with_a_write():
     def forward(self, x, weight):
         self.count += 1

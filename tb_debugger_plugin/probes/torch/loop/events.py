@@ -317,6 +317,7 @@ class LoopEvents:
         def run_region(*args: Any) -> Any:
             if not training.is_watching():
                 return compiled(*args)
+            optimizer = self._enter_compiled_update(args) if region.is_update else None
             leave, output = self._enter_region(region, args), RAISED
             noted = self._fingerprint_region(name, args) if training.fingerprints.is_on else None
             try:
@@ -330,9 +331,25 @@ class LoopEvents:
                     self.leave(leave, output)
             if noted:
                 self.leave(noted, output)
+            if optimizer:
+                self.after_update(optimizer)
             return output
 
         return dynamo.not_compiled(run_region)
+
+    @shielded
+    def _enter_compiled_update(self, args: Sequence[Any]) -> Optimizer | None:
+        """Gives the optimizer, if the region is given all of its gradients."""
+        if self._names.scope is OPTIMIZER:
+            return None
+        given = {*map(id, args), id(None)}
+        for optimizer in self._training.state.optimizers:
+            with internals.plainly():
+                gradients = {id(each.grad) for each in parameters_of(optimizer)}
+            if gradients <= given and gradients != {id(None)}:
+                self.before_update(optimizer, False)
+                return optimizer
+        return None
 
     @shielded
     def _fingerprint_region(self, name: str, args: Sequence[Any]) -> Leave:

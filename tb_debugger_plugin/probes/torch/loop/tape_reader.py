@@ -97,7 +97,7 @@ class TapeReader:
         entries = [each for each in self._tape.entries if _is_needed(each, need)]
         if need is Need.IF_NEW and any(isinstance(each, BackwardEntry) for each in entries):
             # It needs the graph, and so the calls that were finite.
-            entries = self._tape.entries
+            entries = [each for each in self._tape.entries if _is_needed(each, Need.GRADIENTS)]
         with internals.quietly():
             self._tape.saver.save_pending()
         last, with_gradients = last_call(entries), need is Need.GRADIENTS
@@ -145,6 +145,9 @@ class TapeReader:
 
 
 def _is_needed(entry: Entry, need: Need) -> bool:
+    if type(entry) is CallEntry and not (entry.state or entry.outputs or entry.returned is None):
+        # It works on tensors that it was not given, as a compiled optimizer does on the weights.
+        return False
     if not isinstance(entry, CallEntry) or need is Need.GRADIENTS:
         return True
     if need is Need.IF_NEW:

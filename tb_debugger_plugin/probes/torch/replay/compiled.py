@@ -9,6 +9,8 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,6 +31,7 @@ from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 
 # Of the inputs that a traced step copies, because the region may write them. The smallest are.
 _MAX_COPIED_BYTES = 16 << 20
+_OPTIMIZERS = str(Path(torch.optim.__file__).parent)
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 _PATH_NOISE = re.compile(r"^L\['\w+'\]|\._modules|\._orig_mod|['\]]")
 
@@ -40,17 +43,29 @@ class Region:
         self.name = name
         self._graph = graph
         self._tracer = trace
+        self._inputs = sum(each.op == "placeholder" for each in graph.graph.nodes)
+        # Whether it is of a stock optimizer's `step`, whose hooks do nothing in compiled code.
+        traces = (each.meta.get("stack_trace") or "" for each in graph.graph.nodes)
+        self.is_update = any(_OPTIMIZERS in each for each in traces)
         # The places of the inputs that it writes, once it has been traced.
         self._written: set[int] | None = None
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        """Op by op."""
-        stepper = _Stepper(self._graph, self._tracer.parts.names)
-        return list(elements.tensors_in(stepper.run(*inputs)))
+        """Op by op. Stand-ins for the graph's own tensors may follow its inputs."""
+        own = dict(zip(self._own_tensors(), inputs[self._inputs :], strict=False))
+        stepper = _Stepper(self._graph, self._tracer.parts.names, own)
+        return list(elements.tensors_in(stepper.run(*inputs[: self._inputs])))
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        """The graph of an update has the weights and the optimizer's state as attributes."""
+        names = (each.target for each in self._graph.graph.nodes if each.op == "get_attr")
+        found = {name: attrgetter(name)(self._graph) for name in names} if self.is_update else {}
+        return {name: each for name, each in found.items() if isinstance(each, Tensor)}
 
     def trace(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         parts = self._tracer.parts
-        tensors = {i: each for i, each in enumerate(args) if isinstance(each, Tensor)}
+        given = [*args, *self._own_tensors().values()]
+        tensors = {i: each for i, each in enumerate(given) if isinstance(each, Tensor)}
         versions, earlier = {i: internals.version(each) for i, each in tensors.items()}, {}
         with parts.boundary:
             parts.exchange.settle(tensors.values())
@@ -60,7 +75,7 @@ class Region:
             outputs = compiled(*args)
         with parts.boundary:
             self._written = {i for i, x in tensors.items() if internals.version(x) != versions[i]}
-            self._after(args, outputs, {i: earlier.get(i) for i in sorted(self._written)})
+            self._after(given, outputs, {i: earlier.get(i) for i in sorted(self._written)})
         return outputs
 
     def _copies(self, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
@@ -78,7 +93,7 @@ class Region:
         returned = list(elements.tensors_in(outputs))
         results = returned + [args[i] for i in written]
         with internals.quietly():
-            op = self._op(Phase.FORWARD, results)
+            op = self._op(Phase.OPTIMIZER if self.is_update else Phase.FORWARD, results)
             if parts.inspector.is_active:
                 parts.inspector.show(op, [], results)
             bad = _non_finite(results) if parts.alarm.is_armed else {}
@@ -207,17 +222,23 @@ class _Input:
 class _Stepper(fx.Interpreter):
     """Runs a graph with each node's own source line and scope in force."""
 
-    def __init__(self, graph: fx.GraphModule, names: OpNames) -> None:
+    def __init__(self, graph: fx.GraphModule, names: OpNames, own: dict[str, Any]) -> None:
         super().__init__(graph)
-        self._names = names
-        self._outer = names.scope
+        self._names, self._own = names, own
+        self._outer, self._caller = names.scope, tuple(names.stack())
+
+    def fetch_attr(self, target: str) -> Any:
+        return self._own[target] if target in self._own else super().fetch_attr(target)
 
     def run_node(self, n: fx.Node) -> Any:
-        self._names.forced = _read_stack(n.meta.get("stack_trace") or "") or self._names.forced
+        if stack := _read_stack(n.meta.get("stack_trace") or ""):
+            # The graph may begin inside a library, as that of an update does.
+            is_library = all(each.library for each in stack)
+            self._names.forced = (*self._caller, *stack) if is_library else stack
         paths = [path for path, _ in (n.meta.get("nn_module_stack") or {}).values()]
         inner = _PATH_NOISE.sub("", paths[-1]).replace("[", ".") if paths else ""
         parts = [part for part in f"{self._outer.name}.{inner}".split(".") if part]
-        self._names.scope = Scope(".".join(parts), "/".join(parts))
+        self._names.scope = Scope(".".join(parts), "/".join(parts)) if inner else self._outer
         return super().run_node(n)
 
 

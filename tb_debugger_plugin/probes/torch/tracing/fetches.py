@@ -10,8 +10,8 @@ _MAX_PLACES = 1_024
 # They make one answer of a test's many.
 _REDUCTIONS = {"any", "all", "sum", "count_nonzero", "gt", "to_copy"}
 _REDUCTIONS |= {f"{kind}_{x}" for kind in ("logical", "bitwise") for x in ("not", "or", "and")}
-# The ops of each test, from the last. The third is `isfinite`.
-_TESTS = ["isnan"], ["isinf"], ["mul", "ne", "abs"]
+# The ops of each test. The third is `isfinite`, whose order is up to the C++ compiler.
+_TESTS = {"isnan"}, {"isinf"}, {"abs", "ne", "eq", "mul"}
 
 
 class Fetches:
@@ -47,5 +47,5 @@ class Fetches:
 def ends_in_test(log: Sequence[Entry]) -> bool:
     """Whether the latest ops sum up a test for NaN or infinity."""
     ops = (each[0].function for each in reversed(log))
-    last = list(itertools.islice(itertools.dropwhile(_REDUCTIONS.__contains__, ops), 3))
-    return any(last[: len(each)] == each for each in _TESTS)
+    last = list(itertools.islice(itertools.dropwhile(_REDUCTIONS.__contains__, ops), 4))
+    return any(set(last[: len(each)]) == each for each in _TESTS)
