@@ -186,8 +186,7 @@ class HarmChecks:
             self.report(harm)
 
     def check_evaluation_output(self, output: Any) -> None:
-        # Without one, its results are in attributes, and the call has to stay on the tape.
-        if not self._alarm.is_armed or next(elements.tensors_in(output), None) is None:
+        if not self._alarm.is_armed:
             return
         state = self._parts.state
         harm = self._in_output(output, Need.ALL_IF_NEW)
@@ -230,6 +229,9 @@ class HarmChecks:
     def _in_output(self, output: Any, need: Need) -> Harm | None:
         """`need` is for when it holds NaN."""
         tape, tensors = self._parts.tape, list(elements.tensors_in(output))
+        if not tensors and self._steps.trains:
+            # Its results are in attributes, so the call has to stay on the tape.
+            return None
         self._search.exchange.settle(tensors)
         if tape.backlog.made.issuperset(map(id, tensors)) and tape.backlog.work:
             # Its one number stands for them too. Only if that is not finite do they need their own.
