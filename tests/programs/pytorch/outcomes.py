@@ -4,6 +4,7 @@ A name is one of `SCENARIOS`, or the path of a script.
 """
 
 import contextlib
+import gc
 import io
 import json
 import linecache
@@ -107,8 +108,14 @@ def outcome(name, mode):
 
 
 def outcomes(name):
-    modes = ["trace", "fast"] if name.endswith(".py") else ["trace", "default", "general", "guard"]
-    return {mode: outcome(name, mode) for mode in ("plain", *modes)}
+    # Or each run would search all that the earlier ones have left, for its models.
+    gc.freeze()
+    if name.endswith(".py"):
+        return {mode: outcome(name, mode) for mode in ("plain", "trace", "fast")}
+    found = {mode: outcome(name, mode) for mode in ("plain", "trace", "default", "guard")}
+    # With no plain step, it would be the same run again.
+    general = outcome(name, "general") if found["default"]["chains"] else found["default"]
+    return {**found, "general": general}
 
 
 if __name__ == "__main__":
