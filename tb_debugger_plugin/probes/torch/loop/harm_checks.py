@@ -70,7 +70,7 @@ class HarmChecks:
             self._reader.read(Need.FORWARD)
         elif not fetches.has_fetched:
             return False
-        elif fetches.is_unusual and not steps.repeats:
+        elif self._has_failed_a_test():
             self._reader.read(Need.IF_ANY)
         elif not lines or self._parts.tape.has_new_number_from(lines):
             self._reader.read()
@@ -84,8 +84,11 @@ class HarmChecks:
     def read_if_tested(self) -> None:
         """The program may be giving the step up, and be about to write the weights that it used."""
         if self._fetches.has_tested and not self._steps.had_backward:
-            is_unusual = self._fetches.is_unusual and not self._steps.repeats
-            self._reader.read(Need.IF_ANY if is_unusual else Need.IF_NEW)
+            self._reader.read(Need.IF_ANY if self._has_failed_a_test() else Need.IF_NEW)
+
+    def _has_failed_a_test(self) -> bool:
+        """Only where a step calls each model once is no other use of a bad value yet to come."""
+        return self._fetches.is_unusual and not self._steps.repeats
 
     def _was_given_up_after_harm(self) -> bool:
         """Nothing is tracked then, so a test of the loss is the only sign of such a step."""
@@ -255,10 +258,8 @@ class HarmChecks:
             return self._search.in_output(output, tracked_only=True)
 
     def _tested_value(self) -> Harm | None:
-        """Where a step calls each model once, no other use of a bad value is yet to come."""
-        tested = self._search.provenance.last_tested
-        is_given_up = tested and self._fetches.is_unusual and not self._steps.repeats
-        return harms.in_abandoned_value(trace(tested)) if tested and is_given_up else None
+        tested = self._search.provenance.last_tested if self._has_failed_a_test() else None
+        return harms.in_abandoned_value(trace(tested)) if tested else None
 
     def _look_at_pass(self) -> None:
         """It had no backward pass. It was an evaluation, or a step that the program gave up."""

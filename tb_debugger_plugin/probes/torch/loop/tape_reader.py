@@ -109,10 +109,8 @@ class TapeReader:
             replay.run()
             if loss and not self._provenance.last_loss:
                 self._provenance.note_loss(loss)
-        self.failure, self._provenance.inexact_steps = (
-            replay.failure,
-            replay.exactness.inexact_steps,
-        )
+        self.failure = replay.failure
+        self._provenance.inexact_steps = replay.exactness.inexact_steps
         if last is not None:
             with internals.quietly():
                 self._explain_the_rest(last, with_gradients)

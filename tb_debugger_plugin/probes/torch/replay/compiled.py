@@ -63,8 +63,9 @@ class Region:
         return {name: each for name, each in found.items() if isinstance(each, Tensor)}
 
     def trace(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
-        parts = self._tracer.parts
-        given = [*args, *self._own_tensors().values()]
+        parts, given = self._tracer.parts, list(args)
+        with parts.boundary:
+            given += self._own_tensors().values()
         tensors = {i: each for i, each in enumerate(given) if isinstance(each, Tensor)}
         versions, earlier = {i: internals.version(each) for i, each in tensors.items()}, {}
         with parts.boundary:

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from tb_debugger_plugin.diagnosis.roles import Role
 from tb_debugger_plugin.probes.reporting.whereabouts import SaveStep
 from tb_debugger_plugin.probes.support import variables
 from tb_debugger_plugin.probes.torch import internals
@@ -85,7 +84,7 @@ class Start:
         models = [model for model, _, _ in self.models.values()]
         if not self.optimizers:
             # No optimizer leads to those that belong to no model, so they go by their names.
-            self._loose = [each for each in self._state.tensors() if each.role is Role.PARAMETER]
+            self._loose = self._state.weights()
         self._names = variables.names_of([*models, *self.optimizers])
 
     def save(self, path: Path) -> int:
