@@ -41,8 +41,6 @@ ASSERTING = (_C._nn, "binary_cross_entropy"), (torch, "multinomial"), (torch.Ten
 SEEDS = torch.autograd, "_make_grads"
 # The commonest losses, by their names in `FUNCTIONS`, where Python calls them, and as operators.
 FUNCTIONS, LOSSES = _C._nn, ("cross_entropy_loss", "nll_loss_nd", "mse_loss", "l1_loss")
-# A context in which no dispatch mode sees an op.
-undispatched: Callable[[], Any] = _C._DisableTorchDispatch
 # What works on gradients that have been measured, and cannot spoil finite ones.
 ROUTINE: tuple[tuple[Any, str], ...] = (
     (torch.optim.Optimizer, "zero_grad"),
@@ -408,14 +406,26 @@ class quietly:  # noqa: N801
         _open.remove(self)
 
 
-_NOT_READING = quietly._keys | _excluded_by(_C._AutoDispatchBelowADInplaceOrView)
+class _Guards(threading.local):
+    """To make one takes longer than the ops in it, so each thread keeps its own. None nests."""
+
+    def __init__(self) -> None:
+        not_reading = quietly._keys | _excluded_by(_C._AutoDispatchBelowADInplaceOrView)
+        self.only_reading = _C._ExcludeDispatchKeyGuard(not_reading)
+        self.undispatched = _C._ExcludeDispatchKeyGuard(_excluded_by(_C._DisableTorchDispatch))
+
+
+_guards = _Guards()
 
 
 def only_reading() -> Any:
     """With `plainly`, a quicker `quietly` for ops that write nothing, and whose views stay here."""
-    if _PROFILER._is_profiler_enabled or jit_trace():
-        return quietly()
-    return _C._ExcludeDispatchKeyGuard(_NOT_READING)
+    return quietly() if _PROFILER._is_profiler_enabled or jit_trace() else _guards.only_reading
+
+
+def undispatched() -> Any:
+    """A context in which no dispatch mode sees an op."""
+    return _guards.undispatched
 
 
 _open: list[quietly] = []

@@ -47,7 +47,7 @@ class LoopEvents:
         self._threads = threads
         # By id, the modules whose call is a whole training step, as DDP's is for Lightning's manual
         # optimization. No such call can be run again, so the models inside it stand for themselves.
-        self._loops = ById[nn.Module]()
+        self.loops = ById[nn.Module]()
 
     @shielded
     def leave(self, leave: Leave, output: Any) -> None:
@@ -78,7 +78,7 @@ class LoopEvents:
             return other.enter_module(module, args, kwargs, caller) if other else None
         if isinstance(module, state.foreign_modules):
             return None
-        if self.probe_state.is_in_hidden_call or key in self._loops:
+        if self.probe_state.is_in_hidden_call or key in self.loops:
             return None
         if not self._names.depth:
             meet(training, module, torch.is_grad_enabled())
@@ -225,7 +225,7 @@ class LoopEvents:
             return None
         if accumulates and names.depth and not state.is_replaying:
             for each in internals.modules_in_call():
-                self._loops.add(each)
+                self.loops.add(each)
         is_training = not state.is_replaying and (accumulates or not steps.accumulates)
         losses = [] if state.is_replaying else self._before_backward(args[0], accumulates)
         scope, inner = names.scope, self._calls.backward(run, args, kwargs, caller)

@@ -1,7 +1,7 @@
-"""A shorter way through the probe for the plainest step: `stock_loss(model(x), y).backward()`.
+"""A shorter way through the probe for the plainest passes, when one follows another of its kind.
 
-Such steps are the smallest, so the probe's own Python weighs most there. One that follows another
-of its kind needs none of what `LoopEvents` finds out about a call.
+They are `stock_loss(model(x), y).backward()`, `model(x, labels=y).loss.backward()`, and a call of a
+model that is evaluating. These need none of what `LoopEvents` finds out about a call.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from tb_debugger_plugin.probes.steps import EVALUATE, TRAIN
 from tb_debugger_plugin.probes.support.frames import marks
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
@@ -25,13 +26,14 @@ from tb_debugger_plugin.probes.torch.state import Mode
 from tb_debugger_plugin.probes.torch.tape.chain import Chain
 from tb_debugger_plugin.probes.torch.tape.entries import CallEntry, OpEntry
 from tb_debugger_plugin.probes.torch.tape.habits import Habits
+from tb_debugger_plugin.probes.torch.tape.randomness import MODES
 
 _RECORDING = Mode.RECORDING
-_is_grad_enabled = torch.is_grad_enabled
+_is_grad_enabled, _is_inference_mode = torch.is_grad_enabled, torch.is_inference_mode_enabled
 
 
 class PlainSteps:
-    """It hears of calls first, and passes on to `LoopEvents` all that are not of such a step."""
+    """It hears of calls first, and passes on to `LoopEvents` all that are not of such a pass."""
 
     def __init__(self, training: Training, events: LoopEvents) -> None:
         self.boundary, self._training, self._events = training.boundary, training, events
@@ -46,15 +48,16 @@ class PlainSteps:
     def enter_module(
         self, module: nn.Module, args: Any, kwargs: Any, caller: FrameType
     ) -> Leave | None:
-        training, state, names, habits = self._training, self._state, self._names, self._habits
-        key = id(module)
-        if habits is None or kwargs or not self._begins_step(module, habits):
+        training, state, names, key = self._training, self._state, self._names, id(module)
+        habits, trains = self._tape.habits.get(key), _is_grad_enabled()
+        if habits is None or not self._begins_pass(module, habits, trains):
             return self._events.enter_module(module, args, kwargs, caller)
+        modes = MODES[trains][_is_inference_mode()]
         with plainly():
-            entry = self._chain.begin_call(module, args, marks(caller), habits)
+            entry = self._chain.begin_call(module, (args, kwargs), marks(caller), habits, modes)
         if entry is None:
             return self._events.enter_module(module, args, kwargs, caller)
-        self._steps.called.add(key)
+        self._steps.note_call(key, not trains)
         training.fetches.begin_call()
         training.rules.on_call(module, args, kwargs)
         names.scope, names.depth = training.state.scopes[key], 1
@@ -64,12 +67,15 @@ class PlainSteps:
             names.scope, names.depth = ROOT, 0
             state.unhide()
             names.add_unseen(habits.ops)
-            if training.reporter.alarm.is_armed:
-                with plainly():
-                    if output is RAISED:
-                        self._tape.end_call(entry, None)
-                    else:
-                        self._chain.end_call(entry, output)
+            if not training.reporter.alarm.is_armed:
+                return
+            with plainly():
+                if output is RAISED:
+                    self._tape.end_call(entry, None)
+                    return
+                if self._chain.end_call(entry, output) and (trains or self._chain.drop_if_finite()):
+                    return
+            training.check_output(output)
 
         return leave
 
@@ -77,8 +83,8 @@ class PlainSteps:
     def enter_loss(
         self, operator: Operator, args: Sequence[Any], caller: FrameType
     ) -> Leave | None:
-        is_next = self._backlog.last_link == id(args[0])
-        if not (is_next and self._is_training()) or self._training.inspector.is_active:
+        is_next = id(args[0]) in self._backlog.links and _is_grad_enabled()
+        if not (is_next and self._is_watched()) or self._training.inspector.is_active:
             return self._events.enter_loss(operator, args, caller)
         with plainly():
             if (entry := self._chain.begin_op(operator, args, marks(caller))) is None:
@@ -99,11 +105,11 @@ class PlainSteps:
     ) -> Leave | None:
         training, state = self._training, self._state
         roots, _, keeps_graph, _, inputs = args[:5]
-        is_next = len(roots) == 1 and self._backlog.last_link == id(roots[0])
+        is_next = len(roots) == 1 and id(roots[0]) in self._backlog.links
         is_plain = is_next and kwargs.get("accumulate_grad") and not (keeps_graph or inputs)
         is_watched = state.mode is _RECORDING and get_ident() == self._thread
         if self._names.depth or not (is_plain and is_watched and training.is_calm()):
-            self._habits = self._plain_model()
+            self._habits = self._plain_model(roots)
             return self._events.enter_backward(run, args, kwargs, caller)
         # The rest of what `LoopEvents` does here is for a first step, or one that is not calm.
         training.note_backward(accumulates=True)
@@ -125,23 +131,35 @@ class PlainSteps:
 
         return leave
 
-    def _begins_step(self, module: nn.Module, habits: Habits) -> bool:
-        """If this is the last step's model, and the next is like it, that has now begun."""
-        key, training = id(module), self._training
-        if self._tape.habits.get(key) is not habits or key not in self._steps.called:
+    def _begins_pass(self, module: nn.Module, habits: Habits, trains: bool) -> bool:
+        """If the last pass called this model in the same way, the next has now begun."""
+        key, training, steps = id(module), self._training, self._steps
+        if trains:
+            is_next = habits is self._habits and steps.key is TRAIN and steps.had_backward
+        else:
+            is_next = steps.key is EVALUATE and key in training.runs.settled
+        if not (is_next and key in steps.called and module.training is trains):
             return False
-        is_inside = self._names.depth or training.is_in_batch or internals.is_transforming()
-        is_plain = self._is_training() and module.training and not is_inside
-        return is_plain and training.begin_pass_if_alike(with_gradients=True)
+        is_inside = self._names.depth or training.is_in_batch or self._state.in_backward
+        if is_inside or key in self._events.loops or not self._is_watched():
+            return False
+        return not internals.is_transforming() and training.begin_pass_if_alike(trains)
 
-    def _is_training(self) -> bool:
-        is_watched = self._state.mode is _RECORDING and get_ident() == self._thread
-        return is_watched and _is_grad_enabled() and not is_autocasting()
+    def _is_watched(self) -> bool:
+        is_ours = self._state.mode is _RECORDING and get_ident() == self._thread
+        return is_ours and not is_autocasting()
 
-    def _plain_model(self) -> Habits | None:
+    def _plain_model(self, roots: Sequence[Any]) -> Habits | None:
         """Those of the model, if the tape so far is that of a plain step."""
-        match self._tape.entries[-2:] if self._backlog.is_open else ():
+        backlog = self._backlog
+        if not (backlog.is_open and len(roots) == 1 and backlog.has_given(roots[0])):
+            return None
+        match self._tape.entries[-2:]:
+            case [*_, CallEntry() as call]:
+                pass
             case [CallEntry() as call, OpEntry() as loss] if loss.operator.bare in internals.LOSSES:
-                if call.state and self._backlog.ends_in_link():
-                    return self._tape.habits.get(id(call.function()))
-        return None
+                if not backlog.has_given(backlog.flow[-1][0][0], back=2):
+                    return None
+            case _:
+                return None
+        return self._tape.habits.get(id(call.function())) if call.state else None

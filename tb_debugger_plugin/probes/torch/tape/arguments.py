@@ -109,6 +109,25 @@ def results_in(output: Any, depth: int = _MAX_NESTING - 1) -> list[Tensor]:
     return found
 
 
+def flat_results_in(output: Any) -> list[Tensor]:
+    """As `results_in`, and quicker, for plain tensors in one container. Otherwise there are none."""
+    if type(output) is Tensor:
+        return [output]
+    found = []
+    if isinstance(output, _CONTAINERS):
+        for each in dict.values(output) if isinstance(output, dict) else output:
+            if (kind := type(each)) is Tensor:
+                found.append(each)
+            elif _may_hold_results(kind):
+                return []
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _may_hold_results(kind: type) -> bool:
+    return issubclass(kind, (Tensor, Mapping, *_CONTAINERS)) or dataclasses.is_dataclass(kind)
+
+
 @functools.lru_cache(maxsize=256)
 def _can_be_made(kind: type) -> bool:
     """Whether its attributes are all that there is to an instance."""

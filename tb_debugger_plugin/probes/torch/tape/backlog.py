@@ -33,8 +33,8 @@ class Backlog:
         self.made: set[int] = set()
         # A call's results keep its whole graph alive, so there is room for only one such call.
         self.holds_graph = False
-        # While a `Chain` awaits its backward pass, the id of its latest result.
-        self.last_link: int | None = None
+        # While a `Chain` is under way, the ids of its latest entry's results.
+        self.links: Sequence[int] = ()
         self._numbers: list[Tensor] = []
         self._norm = Norm()
         self._room = _MAX_BYTES
@@ -80,27 +80,35 @@ class Backlog:
                         return False
         return self._room >= 0
 
-    def add_link(self, result: Any) -> bool:
-        """As `add`, for a `Chain`, and nothing else is let in afterwards. False if it is not."""
-        # With a graph, its views go on the tape and NumPy cannot have it, so `made` can do without.
-        if type(result) is not Tensor or result.is_leaf or result.is_sparse:
-            return False
-        if not (result.is_cpu or result.is_cuda) or (room := self._room - result.nbytes) < 0:
-            return False
-        self._numbers.append(result)
-        self._room, self.is_open, self.last_link = room, False, id(result)
+    def add_links(self, results: list[Tensor], have_graph: bool) -> bool:
+        """As `add`, for a `Chain`, and nothing else is let in afterwards. False if they are not.
+
+        `made` can do without them. With a graph, their views go on the tape and NumPy cannot have
+        them. With none, they are read before the program gets them.
+        """
+        room, numbers = self._room, []
+        for each in results:
+            if each.is_sparse or not (each.is_cpu or each.is_cuda):
+                return False
+            if each.is_leaf is have_graph or (room := room - each.nbytes) < 0:
+                return False
+            if each.dtype in FLOATS:
+                numbers.append(each)
+        self._numbers += numbers
+        self._room, self.is_open, self.links = room, False, list(map(id, results))
         return True
 
-    def ends_in_link(self) -> bool:
-        """Whether the first tensor that the last entry read is what the one before it gave."""
-        match self.flow[-2:]:
-            case [(_, [result]), ([read, *_], _)]:
-                return read is result
-        return False
+    def end_chain(self) -> None:
+        """No graph is left of it."""
+        self.is_open, self.links = True, ()
+
+    def has_given(self, tensor: Any, back: int = 1) -> bool:
+        """Whether it is a result of the entry that is so far from the end."""
+        return len(self.flow) >= back and id(tensor) in map(id, self.flow[-back][1] or ())
 
     def summarize(self, summaries: Summaries) -> bool:
         """Add numbers that are finite only if all results are. False if it must not be dropped."""
-        if self.last_link or (self.flow and self._has_live_graph()):
+        if self.links or (self.flow and self._has_live_graph()):
             return False
         try:
             # A tensor with no memory has no address.
@@ -113,7 +121,7 @@ class Backlog:
 
     def reset(self, is_open: bool) -> None:
         self.is_open, self.holds_graph, self._room = is_open, False, _MAX_BYTES
-        self.last_link = None
+        self.links = ()
         self.work, self.flow, self.made, self._numbers = [], [], set(), []
 
     def _fits(self, tensor: Tensor) -> bool:

@@ -1,36 +1,40 @@
-"""Puts on the tape a step in which each entry reads the one result of the entry before it.
+"""Puts on the tape a pass in which each entry reads a result of the entry before it.
 
-Its backward pass frees all of its graph, so the backlog need not follow which entry read what.
+It ends in a backward pass that frees all of its graph, or has no graph. So the backlog need not
+follow which entry read what.
 """
 
 import weakref
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from tb_debugger_plugin.messages.graph import Phase
 from tb_debugger_plugin.probes.support.frames import Mark
-from tb_debugger_plugin.probes.torch.internals import next_sequence_number, versions_of
+from tb_debugger_plugin.probes.torch.internals import next_sequence_number, only_reading, versions_of
 from tb_debugger_plugin.probes.torch.model.model_state import ROOT
 from tb_debugger_plugin.probes.torch.model.passes import Passes
 from tb_debugger_plugin.probes.torch.ops.op_names import OpNames
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
+from tb_debugger_plugin.probes.torch.tape.arguments import flat_results_in
 from tb_debugger_plugin.probes.torch.tape.entries import BackwardEntry, CallEntry, Entry, OpEntry
 from tb_debugger_plugin.probes.torch.tape.habits import Habits
-from tb_debugger_plugin.probes.torch.tape.randomness import Modes, RandomState
+from tb_debugger_plugin.probes.torch.tape.randomness import MODES, Modes, RandomState
 from tb_debugger_plugin.probes.torch.tape.tape import Tape
 
 E = TypeVar("E", bound=Entry)
 
-_FORWARD, _TRAINING = Phase.FORWARD, Modes(with_gradients=True, is_inference=False)
+_FORWARD, _TRAINING = Phase.FORWARD, MODES[True][False]
+_DEVICE = attrgetter("device")
 
 
 class Chain:
-    """Its entries are as the tape's own. Call it `plainly`, with gradients and without autocast.
+    """Its entries are as the tape's own. Call it `plainly`, and without autocast.
 
-    From the model's result to the end of the backward pass the backlog is closed, so any other
-    entry makes the tape catch up. A `begin` method gives None if the tape has to go its usual way.
+    From the model's results to the chain's end the backlog is closed, so any other entry makes the
+    tape catch up. A `begin` method gives None if the tape has to go its usual way.
     """
 
     def __init__(self, tape: Tape, steps: Passes, names: OpNames) -> None:
@@ -38,45 +42,54 @@ class Chain:
         self._steps, self._names = steps, names
 
     def begin_call(
-        self, model: nn.Module, args: Any, marks: Sequence[Mark], habits: Habits
+        self, model: nn.Module, given: Any, marks: Sequence[Mark], habits: Habits, modes: Modes
     ) -> CallEntry | None:
-        tape, backlog = self._tape, self._backlog
+        tape, backlog, (args, kwargs) = self._tape, self._backlog, given
         needs_more = habits.written or habits.generators or habits.draws_on_host
         if needs_more or backlog.holds_graph or not backlog.is_open:
             return None
-        held = backlog.admit(args, False)
+        held = backlog.admit([*args, *kwargs.values()] if kwargs else args, False)
         if held is None or (state := tape.saver.begin_call(model, habits)) is None:
             tape.catch_up()
             return None
-        entry = self._entry(CallEntry, marks)
+        entry = self._entry(CallEntry, marks, modes)
         entry.label, entry.function, entry.state = type(model).__name__, weakref.ref(model), state
         entry.scope, entry.held, entry.given = ROOT, held, (held, versions_of(held))
-        entry.random = RandomState([*state.outline.devices, *[each.device for each in held]])
+        entry.random = RandomState([*state.outline.devices, *map(_DEVICE, held)])
         entry.nodes = range(next_sequence_number(), 0)
         tape.entries.append(entry)
-        backlog.work.append((self._linker.begin_call, entry, (args, {})))
-        backlog.holds_graph = True
+        backlog.work.append((self._linker.begin_call, entry, given))
+        backlog.holds_graph = modes.with_gradients
         return entry
 
-    def end_call(self, entry: CallEntry, output: Any) -> None:
-        """Of one that did not raise."""
+    def end_call(self, entry: CallEntry, output: Any) -> bool:
+        """Of one that did not raise. False if the chain is broken."""
         backlog, state, given = self._backlog, entry.state, entry.given
-        is_unchanged = given and versions_of(given[0]) == given[1]
-        if (
-            not state
-            or state.is_saved
-            or not (is_unchanged and backlog.is_open and backlog.add_link(output))
-        ):
+        is_unchanged = state and not state.is_saved and given and versions_of(given[0]) == given[1]
+        results = flat_results_in(output) if is_unchanged and backlog.is_open else []
+        if not (state and results and backlog.add_links(results, backlog.holds_graph)):
             self._tape.end_call(entry, [output])
-            return
+            return False
         entry.nodes = range(entry.nodes.start, next_sequence_number())
-        entry.returned, entry.held, entry.given, state.has_ended = 1, None, None, True
-        backlog.work.append((self._linker.end_call, entry, [output], []))
+        entry.returned, entry.held, entry.given, state.has_ended = len(results), None, None, True
+        backlog.work.append((self._linker.end_call, entry, results, []))
+        return True
+
+    def drop_if_finite(self) -> bool:
+        """For a call without gradients, which is all of its chain. It reads the device."""
+        tape = self._tape
+        self._backlog.end_chain()
+        with only_reading():
+            is_summarized = self._backlog.summarize(tape.summaries)
+            if is_summarized and tape.drop_if_finite(tape.summaries.read()):
+                return True
+        tape.catch_up()
+        return False
 
     def begin_op(
         self, operator: Operator, args: Sequence[Any], marks: Sequence[Mark]
     ) -> OpEntry | None:
-        """Of one that only reads, and whose first argument is the backlog's `last_link`."""
+        """Of one that only reads, and whose first argument is among the backlog's `links`."""
         if self._backlog.admit(args[1:], False) is None:
             self._tape.catch_up()
             return None
@@ -89,13 +102,13 @@ class Chain:
         backlog, linker = self._backlog, self._linker
         self._tape.entries.append(entry)
         backlog.work += (linker.begin_op, entry, args, {}), (linker.end_op, entry, args, {}, out)
-        if not (backlog.last_link and backlog.add_link(out)):
+        if not (backlog.links and type(out) is Tensor and backlog.add_links([out], True)):
             self._tape.catch_up()
 
     def begin_backward(
         self, run: Any, args: Sequence[Any], kwargs: Any, marks: Sequence[Mark]
     ) -> BackwardEntry:
-        """Of one that frees the graph behind the backlog's `last_link`."""
+        """Of one that frees the graph behind one of the backlog's `links`."""
         entry = self._entry(BackwardEntry, marks)
         entry.function, entry.scope, entry.roots, entry.frees_graph = lambda: run, ROOT, 1, True
         entry.nodes = range(next_sequence_number(), 0)
@@ -106,16 +119,16 @@ class Chain:
     def end_backward(self, entry: BackwardEntry) -> None:
         """Of one that did not raise."""
         backlog = self._backlog
-        if not backlog.last_link:
+        if not backlog.links:
             self._tape.end_call(entry, [None])
             return
         entry.nodes, entry.returned = range(entry.nodes.start, next_sequence_number()), 0
         backlog.work.append((self._linker.end_call, entry, [], []))
-        backlog.is_open, backlog.last_link = True, None
+        backlog.end_chain()
 
-    def _entry(self, kind: type[E], marks: Sequence[Mark]) -> E:
+    def _entry(self, kind: type[E], marks: Sequence[Mark], modes: Modes = _TRAINING) -> E:
         tape = self._tape
         tape.serial += 1
         return kind(
-            tape.serial, self._steps.number, _FORWARD, _TRAINING, self._names.current, marks
+            tape.serial, self._steps.number, _FORWARD, modes, self._names.current, marks
         )

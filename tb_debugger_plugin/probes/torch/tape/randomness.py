@@ -123,3 +123,7 @@ class Modes(NamedTuple):
                 dtype = self.autocast.get(device)
                 stack.enter_context(torch.autocast(device, dtype, bool(dtype), cache_enabled=False))
             yield
+
+
+# Without autocast, by their first two fields.
+MODES = [[Modes(a, b) for b in (False, True)] for a in (False, True)]

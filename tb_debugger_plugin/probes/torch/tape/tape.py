@@ -37,6 +37,7 @@ from tb_debugger_plugin.probes.torch.tape.habits import Habits, KnownHabits
 from tb_debugger_plugin.probes.torch.tape.linker import Linker
 from tb_debugger_plugin.probes.torch.tape.module_saver import ModuleSaver
 from tb_debugger_plugin.probes.torch.tape.randomness import (
+    MODES,
     GeneratorState,
     HostRandomState,
     Modes,
@@ -51,7 +52,6 @@ C = TypeVar("C", bound=CallEntry)
 _MAX_ENTRIES = 20_000
 _MAX_HELD_BYTES = 256 << 20
 _MAX_HELD_CALLS = 256
-_MODES = [[Modes(a, b) for b in (False, True)] for a in (False, True)]
 _FORWARD, _DEVICE = Phase.FORWARD, attrgetter("device")
 _is_grad_enabled, _is_inference_mode = torch.is_grad_enabled, torch.is_inference_mode_enabled
 _current_node = internals.current_node
@@ -387,7 +387,7 @@ class Tape:
             phase = Phase.BACKWARD
         elif not with_gradients and kind is OpEntry and names.scope is ROOT and steps.awaits_update:
             phase = Phase.OPTIMIZER
-        modes = _MODES[with_gradients][_is_inference_mode()]
+        modes = MODES[with_gradients][_is_inference_mode()]
         return kind(self.serial, steps.number, phase, modes, names.current, marks)
 
     def _begin(self, entry: C) -> C:

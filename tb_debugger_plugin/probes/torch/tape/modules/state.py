@@ -77,6 +77,10 @@ class Outline(NamedTuple):
         written = {id(get(module, name)) for module, name in places if module is not None}
         return [each for each in weights if id(each) not in written]
 
+    def sum_of_versions(self) -> int:
+        # To copy the list fetches all of them from memory at once, and not one after the other.
+        return sum(internals.versions_of(self.counters[:])) if self.counters else 0
+
     def with_counters(self, root: nn.Module) -> "Outline":
         with internals.quietly():
             weights = _parameters_in(list(map(_TABLE, internals.module_tree(root))))
@@ -97,7 +101,7 @@ class ModuleState:
         self.outline, self.is_saved, self.has_ended = outline, False, False
         self._values: Sequence[tuple[Any, ...]] = ()
         # The call itself may write a weight, and no hook hears of that.
-        self._versions = sum(internals.versions_of(outline.counters or []))
+        self._versions = outline.sum_of_versions()
         self._tensors: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
         for reference, are_changing in outline.with_buffers:
             for name, buffer in getattr(reference(), "_buffers", {}).items():
@@ -150,7 +154,7 @@ class ModuleState:
 
     def has_same_weights(self, root: nn.Module, get: _GetWeight) -> bool:
         """But for those that it always writes."""
-        if sum(internals.versions_of(self.outline.counters or [])) != self._versions:
+        if self.outline.sum_of_versions() != self._versions:
             return False
         modules = internals.module_tree(root)
         found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
