@@ -35,6 +35,8 @@ def test_no_false_alarm(outcomes, name):
         ("healthy_with_all_the_extras", slice(7, None), 1),
         ("update_by_hand", slice(4, 6), 1),
         ("inference", slice(3, 6), 2),
+        ("own_loss", slice(4, 6), 1),
+        ("healthy_evaluation_in_halves", slice(3, None), 2),
         ("refused_by_loss", slice(4, 6), 2),
         ("spoiled_gradients", slice(4, 6), 2),
     ],
@@ -53,9 +55,16 @@ def test_small_healthy_steps_never_make_their_references(outcomes):
 
 def test_the_faults_inside_a_model_come_in_a_plain_step(outcomes):
     """Or the short way onto the tape would meet none of them."""
-    for name in "inside_backward", "raises_inside", "late_attribute", "ignored_labels":
+    names = ["inside_backward", "raises_inside", "late_attribute", "ignored_labels"]
+    for name in names + [x for x in given.EVERY if "own_loss" in x or "evaluat" in x]:
         assert outcomes[name]["default"]["chains"] >= 2
         assert outcomes[name]["general"]["chains"] == 0
+
+
+def test_an_evaluation_that_writes_a_weight_is_not_run_again_on_it(outcomes):
+    [finding] = outcomes["evaluation_writes_a_weight"]["default"]["findings"]
+    assert (finding["step"], finding["summary"]) == (6, "Net gave NaN")
+    assert "has been changed or freed" in finding["text"]
 
 
 def test_a_batch_is_blamed_though_numpy_has_filled_its_memory_again(outcomes):

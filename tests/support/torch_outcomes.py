@@ -13,7 +13,9 @@ _FORWARD = {
     "before_cross_entropy traced_module compiled_with_changes compiled_later "
     "randomness_only_in_training clamps_a_weight renormed_embedding momentum_in_place "
     "momentum_by_data replaces_a_weight before_a_draw switched_setting advanced_global "
-    "hooked_for_one_call transformed compiled_with_a_write after_a_compiled_update",
+    "hooked_for_one_call transformed compiled_with_a_write after_a_compiled_update "
+    "own_loss own_loss_then_a_stock_one own_loss_changed_once evaluated evaluated_after_a_swap "
+    "evaluated_into_a_list",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -24,7 +26,7 @@ _FORWARD = {
 _BACKWARD = (
     "backward inside_backward scaled_and_applied compiled_inside hooked_gradient gradient_penalty "
     "checkpointed checkpointed_reentrant checkpointed_outside in_threads in_a_pool "
-    "second_backward before_a_compiled_update"
+    "second_backward before_a_compiled_update own_loss_backward"
 )
 # These share the line of their fault.
 _CARRIED = [
@@ -61,6 +63,7 @@ HEALTHY = [
     "skipped_gradients",
     "healthy_with_all_the_extras",
     "healthy_with_make_fx",
+    "healthy_evaluation_in_halves",
 ]
 # What the note says when the replay does not show the op.
 NOT_REPEATED = {
@@ -80,6 +83,7 @@ UNWRITABLE_STATE = ["resized_buffer", "expanded_state", "queued_for_a_thread"]
 UNSAVED_STATE = ["closure_replaced", "closure_written"]
 EVERY = [*FAULTY, "reused_array", "huge_array", "compiled_with_dropout", *HEALTHY, *NOT_REPEATED]
 EVERY += LATE_DRAWS + OTHER_NUMBERS + UNWRITABLE_STATE + UNSAVED_STATE
+EVERY += ["evaluation_writes_a_weight"]
 
 
 def run_scenarios(folder, names, **options):

@@ -76,6 +76,7 @@ class Reporter:
         self.rules = Rules(options.ignore, self._warn, self._send_measures)
         self.history: deque[StepEnd] = deque(maxlen=HISTORY_STEPS)
         self.trains = self.has_steps = self.was_interrupted = False
+        self._stepped_at = 0.0
         # What has ended the run, unless it takes another step, as a notebook's can.
         self.error, self._exit_status = "", 0
         # A probe puts its own here: for a framework that can join a job, and to hear of settings.
@@ -181,7 +182,10 @@ class Reporter:
         self.has_steps, self.error = True, ""
         if self._deferred and step == 1 and not self.primary.may_feed_another(self, step):
             self._report(*self._deferred)
-        self.send(StepStart(step, key, now()))
+        last, self._stepped_at = self._connection.last_start, now()
+        # The passes of an evaluation share one number, and a recording has only the latest.
+        if self._connection.link or not (last and last.step == step and last.key is key):
+            self.send(StepStart(step, key, self._stepped_at))
         if self._connection.channel and process.event_log:
             process.event_log.step = step
         if self._connection.link:
@@ -303,8 +307,7 @@ class Reporter:
 
     def note_ending(self, error: BaseException, since: float = 0) -> None:
         """An exit that follows an exception tells less than that did."""
-        start = self._connection.last_start
-        is_ours = not since or (start and start.time >= since)
+        is_ours = not since or (self._connection.last_start and self._stepped_at >= since)
         if is_ours and not (self.error and isinstance(error, SystemExit)):
             self.error, self._exit_status = describe_ending(error), exit_status(error)
 

@@ -80,8 +80,6 @@ class Summaries:
         numbers, self._numbers = self._numbers, []
         if not numbers:
             return []
-        if not self.later and len(numbers) == 1:
-            return [numbers[0].item()]
         if not self.later and all(map(_IS_CPU, numbers)):
             return internals.flatten(numbers).tolist()
         later, self.later = self.later, []

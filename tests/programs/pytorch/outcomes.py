@@ -17,6 +17,7 @@ import changing_state
 import delicate_state
 import numpy as np
 import parts
+import plain_passes
 import scenarios
 import torch
 from reads import counting_reads
@@ -29,7 +30,7 @@ from tb_debugger_plugin.probes.torch.tape.chain import Chain
 from tb_debugger_plugin.probes.torch.tape.tape import Tape
 
 STEPS = 12
-SCENARIOS = vars(scenarios) | vars(changing_state) | vars(delicate_state)
+SCENARIOS = vars(scenarios) | vars(changing_state) | vars(delicate_state) | vars(plain_passes)
 
 
 def train(name, mode, reads):
@@ -72,7 +73,7 @@ def outcome(name, mode):
     never = mock.patch.multiple(step_kinds, _FIRST_PASSES=0, _MORE_PASSES=0)
     # As in a step whose tensors are too large to hold.
     no_room = mock.patch.object(backlog, "_MAX_BYTES", -1)
-    not_plain = mock.patch.object(PlainSteps, "_plain_model", return_value=None)
+    not_plain = mock.patch.object(PlainSteps, "_begins_pass", return_value=False)
     dropped, drop = [], Tape.drop_if_finite
 
     def counted(*arguments):

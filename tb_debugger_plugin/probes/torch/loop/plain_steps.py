@@ -50,12 +50,13 @@ class PlainSteps:
     ) -> Leave | None:
         training, state, names, key = self._training, self._state, self._names, id(module)
         habits, trains = self._tape.habits.get(key), _is_grad_enabled()
-        if habits is None or not self._begins_pass(module, habits, trains):
-            return self._events.enter_module(module, args, kwargs, caller)
-        modes = MODES[trains][_is_inference_mode()]
-        with plainly():
-            entry = self._chain.begin_call(module, (args, kwargs), marks(caller), habits, modes)
-        if entry is None:
+        entry = None
+        if habits is not None and self._begins_pass(module, habits, trains):
+            modes = MODES[trains][_is_inference_mode()]
+            with plainly():
+                entry = self._chain.begin_call(module, (args, kwargs), marks(caller), habits, modes)
+        if habits is None or entry is None:
+            self._chain.forget_versions()
             return self._events.enter_module(module, args, kwargs, caller)
         self._steps.note_call(key, not trains)
         training.fetches.begin_call()
@@ -73,7 +74,10 @@ class PlainSteps:
                 if output is RAISED:
                     self._tape.end_call(entry, None)
                     return
-                if self._chain.end_call(entry, output) and (trains or self._chain.drop_if_finite()):
+                if trains:
+                    self._chain.end_call(entry, output)
+                    return
+                if self._chain.drop_if_finite(entry, output):
                     return
             training.check_output(output)
 
@@ -137,13 +141,23 @@ class PlainSteps:
         if trains:
             is_next = habits is self._habits and steps.key is TRAIN and steps.had_backward
         else:
-            is_next = steps.key is EVALUATE and key in training.runs.settled
+            is_next = (
+                steps.key is EVALUATE and key in training.runs.settled and not steps.had_update
+            )
         if not (is_next and key in steps.called and module.training is trains):
             return False
         is_inside = self._names.depth or training.is_in_batch or self._state.in_backward
         if is_inside or key in self._events.loops or not self._is_watched():
             return False
-        return not internals.is_transforming() and training.begin_pass_if_alike(trains)
+        if internals.is_transforming():
+            return False
+        if training.begin_pass_if_alike(trains):
+            return True
+        if trains or not training.is_calm():
+            return False
+        # The ops that scored the last batch have yet to be read.
+        training.begin_pass(with_gradients=False)
+        return training.is_calm() and self._is_watched()
 
     def _is_watched(self) -> bool:
         is_ours = self._state.mode is _RECORDING and get_ident() == self._thread

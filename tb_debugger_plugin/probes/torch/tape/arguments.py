@@ -110,10 +110,11 @@ def results_in(output: Any, depth: int = _MAX_NESTING - 1) -> list[Tensor]:
 
 
 def flat_results_in(output: Any) -> list[Tensor]:
-    """As `results_in`, and quicker, for plain tensors in one container. Otherwise there are none."""
+    """A quicker `results_in` for plain tensors in one container. It gives none for the rest."""
     if type(output) is Tensor:
         return [output]
     found = []
+    kind: Any
     if isinstance(output, _CONTAINERS):
         for each in dict.values(output) if isinstance(output, dict) else output:
             if (kind := type(each)) is Tensor:

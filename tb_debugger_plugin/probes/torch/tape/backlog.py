@@ -4,19 +4,23 @@ To give a tensor its `Ref` and its summary takes longer than a small op does. A 
 neither, so that work is put off, and one number tells whether it has to be done at all.
 """
 
+import math
 import weakref
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.elements import ATOMS, FLOATS
 from tb_debugger_plugin.probes.torch.norm import Norm
 from tb_debugger_plugin.probes.torch.summaries import Summaries
 
 # The program may have dropped what is held here.
 _MAX_BYTES = 4 << 20
+_BYTES = attrgetter("nbytes")
 
 
 class Backlog:
@@ -25,6 +29,8 @@ class Backlog:
     def __init__(self) -> None:
         # Whether it takes more. It is closed once the tape has caught up, and during a `Chain`.
         self.is_open = False
+        # How often it has been reset and left closed, as it is by anything that writes a tensor.
+        self.closings = 0
         # What is left to do, in order: a function, and its arguments.
         self.work: list[tuple[Any, ...]] = []
         # What each entry read and gave. A backward pass is one with no results.
@@ -80,27 +86,33 @@ class Backlog:
                         return False
         return self._room >= 0
 
-    def add_links(self, results: list[Tensor], have_graph: bool) -> bool:
-        """As `add`, for a `Chain`, and nothing else is let in afterwards. False if they are not.
-
-        `made` can do without them. With a graph, their views go on the tape and NumPy cannot have
-        them. With none, they are read before the program gets them.
-        """
-        room, numbers = self._room, []
+    def add_links(self, results: list[Tensor]) -> bool:
+        """As `add`, for a `Chain`, and nothing else is let in afterwards. False if they are not."""
+        # With a graph, views go on the tape and NumPy cannot have them, so `made` can do without.
+        room = self._room
         for each in results:
-            if each.is_sparse or not (each.is_cpu or each.is_cuda):
+            if each.is_leaf or each.is_sparse or not (each.is_cpu or each.is_cuda):
                 return False
-            if each.is_leaf is have_graph or (room := room - each.nbytes) < 0:
-                return False
-            if each.dtype in FLOATS:
-                numbers.append(each)
-        self._numbers += numbers
+            room -= each.nbytes
+        if room < 0:
+            return False
+        self._numbers += results
         self._room, self.is_open, self.links = room, False, list(map(id, results))
         return True
 
-    def end_chain(self) -> None:
-        """No graph is left of it."""
-        self.is_open, self.links = True, ()
+    def total_of(self, results: list[Tensor]) -> float:
+        """It is finite only if they are, and would have fitted. It reads the device."""
+        try:
+            fits = sum(map(_BYTES, results)) <= self._room
+            if fits and (results[0].is_cpu or results[0].is_cuda) and _have_memory(results):
+                with internals.only_reading():
+                    flat = internals.flatten(results)
+                    wide = torch.float32 if flat.dtype is torch.float16 else None
+                    return abs(flat.sum(dtype=wide).item())
+        except RuntimeError:
+            # They are sparse, or on several devices.
+            pass
+        return math.nan
 
     def has_given(self, tensor: Any, back: int = 1) -> bool:
         """Whether it is a result of the entry that is so far from the end."""
@@ -111,9 +123,7 @@ class Backlog:
         if self.links or (self.flow and self._has_live_graph()):
             return False
         try:
-            # A tensor with no memory has no address.
-            is_readable = all(map(Tensor.data_ptr, self._numbers))
-            if is_readable:
+            if is_readable := _have_memory(self._numbers):
                 self._norm.queue(summaries, self._numbers, len(self._numbers))
         except RuntimeError:
             return False
@@ -121,7 +131,7 @@ class Backlog:
 
     def reset(self, is_open: bool) -> None:
         self.is_open, self.holds_graph, self._room = is_open, False, _MAX_BYTES
-        self.links = ()
+        self.links, self.closings = (), self.closings + (not is_open)
         self.work, self.flow, self.made, self._numbers = [], [], set(), []
 
     def _fits(self, tensor: Tensor) -> bool:
@@ -148,3 +158,8 @@ class Backlog:
             elif has_graph:
                 return True
         return False
+
+
+def _have_memory(tensors: Sequence[Tensor]) -> bool:
+    """One with none has no address."""
+    return all(map(Tensor.data_ptr, tensors))

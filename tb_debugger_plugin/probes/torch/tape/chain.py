@@ -13,7 +13,10 @@ from torch import Tensor, nn
 
 from tb_debugger_plugin.messages.graph import Phase
 from tb_debugger_plugin.probes.support.frames import Mark
-from tb_debugger_plugin.probes.torch.internals import next_sequence_number, only_reading, versions_of
+from tb_debugger_plugin.probes.torch.internals import (
+    next_sequence_number,
+    versions_of,
+)
 from tb_debugger_plugin.probes.torch.model.model_state import ROOT
 from tb_debugger_plugin.probes.torch.model.passes import Passes
 from tb_debugger_plugin.probes.torch.ops.op_names import OpNames
@@ -21,12 +24,16 @@ from tb_debugger_plugin.probes.torch.ops.operators import Operator
 from tb_debugger_plugin.probes.torch.tape.arguments import flat_results_in
 from tb_debugger_plugin.probes.torch.tape.entries import BackwardEntry, CallEntry, Entry, OpEntry
 from tb_debugger_plugin.probes.torch.tape.habits import Habits
+from tb_debugger_plugin.probes.torch.tape.modules.state import WeightVersions
 from tb_debugger_plugin.probes.torch.tape.randomness import MODES, Modes, RandomState
 from tb_debugger_plugin.probes.torch.tape.tape import Tape
 
 E = TypeVar("E", bound=Entry)
 
 _FORWARD, _TRAINING = Phase.FORWARD, MODES[True][False]
+# Between two calls that evaluate, only those calls can write a weight unseen. If one does, a replay
+# is refused until the weights' versions are read again, which is after this many.
+_MAX_REUSES = 15
 _DEVICE = attrgetter("device")
 
 
@@ -40,6 +47,13 @@ class Chain:
     def __init__(self, tape: Tape, steps: Passes, names: OpNames) -> None:
         self._tape, self._backlog, self._linker = tape, tape.backlog, tape.linker
         self._steps, self._names = steps, names
+        # Of an evaluating model, with the backlog's `closings` then, and how often they served.
+        self._versions: WeightVersions | None = None
+        self._closings = self._reuses = 0
+
+    def forget_versions(self) -> None:
+        """Call it before any call of a model that is no part of a chain."""
+        self._versions = None
 
     def begin_call(
         self, model: nn.Module, given: Any, marks: Sequence[Mark], habits: Habits, modes: Modes
@@ -49,9 +63,13 @@ class Chain:
         if needs_more or backlog.holds_graph or not backlog.is_open:
             return None
         held = backlog.admit([*args, *kwargs.values()] if kwargs else args, False)
-        if held is None or (state := tape.saver.begin_call(model, habits)) is None:
+        self._reuses += 1
+        if modes.with_gradients or self._reuses > _MAX_REUSES or self._closings != backlog.closings:
+            self._versions, self._closings, self._reuses = None, backlog.closings, 0
+        if held is None or (state := tape.saver.begin_call(model, habits, self._versions)) is None:
             tape.catch_up()
             return None
+        self._versions = state.versions
         entry = self._entry(CallEntry, marks, modes)
         entry.label, entry.function, entry.state = type(model).__name__, weakref.ref(model), state
         entry.scope, entry.held, entry.given = ROOT, held, (held, versions_of(held))
@@ -62,28 +80,26 @@ class Chain:
         backlog.holds_graph = modes.with_gradients
         return entry
 
-    def end_call(self, entry: CallEntry, output: Any) -> bool:
-        """Of one that did not raise. False if the chain is broken."""
-        backlog, state, given = self._backlog, entry.state, entry.given
-        is_unchanged = state and not state.is_saved and given and versions_of(given[0]) == given[1]
-        results = flat_results_in(output) if is_unchanged and backlog.is_open else []
-        if not (state and results and backlog.add_links(results, backlog.holds_graph)):
+    def end_call(self, entry: CallEntry, output: Any) -> None:
+        """Of one with gradients that did not raise."""
+        results = self._results(entry, output)
+        if not (entry.state and results and self._backlog.add_links(results)):
             self._tape.end_call(entry, [output])
-            return False
+            return
         entry.nodes = range(entry.nodes.start, next_sequence_number())
-        entry.returned, entry.held, entry.given, state.has_ended = len(results), None, None, True
-        backlog.work.append((self._linker.end_call, entry, results, []))
-        return True
+        entry.returned, entry.held, entry.given = len(results), None, None
+        entry.state.has_ended = True
+        self._backlog.work.append((self._linker.end_call, entry, results, []))
 
-    def drop_if_finite(self) -> bool:
-        """For a call without gradients, which is all of its chain. It reads the device."""
-        tape = self._tape
-        self._backlog.end_chain()
-        with only_reading():
-            is_summarized = self._backlog.summarize(tape.summaries)
-            if is_summarized and tape.drop_if_finite(tape.summaries.read()):
-                return True
+    def drop_if_finite(self, entry: CallEntry, output: Any) -> bool:
+        """Ends a call without gradients, and reads the device. False if that stays on the tape."""
+        tape, results = self._tape, self._results(entry, output)
+        is_alone = results and len(tape.entries) == 1
+        if is_alone and tape.drop_if_finite([self._backlog.total_of(results)]):
+            return True
+        # Or the backlog would be read once more, to no purpose.
         tape.catch_up()
+        tape.end_call(entry, [output])
         return False
 
     def begin_op(
@@ -102,7 +118,7 @@ class Chain:
         backlog, linker = self._backlog, self._linker
         self._tape.entries.append(entry)
         backlog.work += (linker.begin_op, entry, args, {}), (linker.end_op, entry, args, {}, out)
-        if not (backlog.links and type(out) is Tensor and backlog.add_links([out], True)):
+        if not (backlog.links and type(out) is Tensor and backlog.add_links([out])):
             self._tape.catch_up()
 
     def begin_backward(
@@ -124,11 +140,15 @@ class Chain:
             return
         entry.nodes, entry.returned = range(entry.nodes.start, next_sequence_number()), 0
         backlog.work.append((self._linker.end_call, entry, [], []))
-        backlog.end_chain()
+        backlog.is_open, backlog.links = True, ()
+
+    def _results(self, entry: CallEntry, output: Any) -> list[Tensor]:
+        """There are none if the call has changed its model or its arguments."""
+        state, given = entry.state, entry.given
+        is_unchanged = state and not state.is_saved and given and versions_of(given[0]) == given[1]
+        return flat_results_in(output) if is_unchanged and self._backlog.is_open else []
 
     def _entry(self, kind: type[E], marks: Sequence[Mark], modes: Modes = _TRAINING) -> E:
         tape = self._tape
         tape.serial += 1
-        return kind(
-            tape.serial, self._steps.number, _FORWARD, modes, self._names.current, marks
-        )
+        return kind(tape.serial, self._steps.number, _FORWARD, modes, self._names.current, marks)

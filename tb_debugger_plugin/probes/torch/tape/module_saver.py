@@ -10,7 +10,7 @@ from torch import nn
 
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.tape.habits import Habits
-from tb_debugger_plugin.probes.torch.tape.modules.state import ModuleState, Outline
+from tb_debugger_plugin.probes.torch.tape.modules.state import ModuleState, Outline, WeightVersions
 
 
 class ModuleSaver:
@@ -24,13 +24,15 @@ class ModuleSaver:
         # An outline holds until the next change.
         self._changes = 0
 
-    def begin_call(self, root: nn.Module, habits: Habits) -> ModuleState | None:
-        """None for a model that could not be called again."""
+    def begin_call(
+        self, root: nn.Module, habits: Habits, versions: WeightVersions | None = None
+    ) -> ModuleState | None:
+        """None for a model that could not be called again. `versions` are from an earlier state."""
         outline = habits.outline
         if outline and outline.made_at == self._changes and self.may_put_off:
             if outline.counters is None:
                 outline = habits.outline = outline.with_counters(root)
-            state = ModuleState(outline)
+            state = ModuleState(outline, versions)
             self.pending.append((state, weakref.ref(root)))
             return state
         modules, habits.outline = internals.module_tree(root), None

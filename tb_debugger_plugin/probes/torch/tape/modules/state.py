@@ -4,7 +4,7 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,7 @@ from tb_debugger_plugin.probes.torch.tape.modules.writes import (
 # `functional_call` lends a module other weights, and a lazy module has none yet.
 _NO_WEIGHTS = Tensor, nn.UninitializedParameter
 _TABLE, _SHAPE = map(operator.attrgetter, ("__dict__", "shape"))
-_PARAMETERS, _BUFFERS = map(operator.itemgetter, ("_parameters", "_buffers"))
+_PARAMETERS, _BUFFERS, _TENSOR = map(operator.itemgetter, ("_parameters", "_buffers", 2))
 _MAX_LAYOUTS = 4_096
 # Of the tensors that a call's variables keep alive.
 _MAX_HELD_BYTES = 16 << 20
@@ -89,19 +89,24 @@ class Outline(NamedTuple):
             return self._replace(counters=list(map(internals.version_counter, plain)))
 
 
+# A model's outline, and the sum of its counters at some time.
+WeightVersions: TypeAlias = tuple[Outline, int]
+
+
 class ModuleState:
     """A model's small buffers and what it is known to write, and after `save` its attributes."""
 
     __slots__ = (
-        *("_tensors", "_copies", "_forwards", "_layouts", "_values", "_versions", "_weights"),
-        *("contents", "has_ended", "is_saved", "outline"),
+        *("_tensors", "_copies", "_forwards", "_layouts", "_values", "_weights"),
+        *("contents", "has_ended", "is_saved", "outline", "versions"),
     )
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, versions: WeightVersions | None = None) -> None:
         self.outline, self.is_saved, self.has_ended = outline, False, False
         self._values: Sequence[tuple[Any, ...]] = ()
         # The call itself may write a weight, and no hook hears of that.
-        self._versions = outline.sum_of_versions()
+        is_known = versions is not None and versions[0] is outline
+        self.versions = versions if versions and is_known else (outline, outline.sum_of_versions())
         self._tensors: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
         for reference, are_changing in outline.with_buffers:
             for name, buffer in getattr(reference(), "_buffers", {}).items():
@@ -154,7 +159,7 @@ class ModuleState:
 
     def has_same_weights(self, root: nn.Module, get: _GetWeight) -> bool:
         """But for those that it always writes."""
-        if self.outline.sum_of_versions() != self._versions:
+        if self.outline.sum_of_versions() != self.versions[1]:
             return False
         modules = internals.module_tree(root)
         found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
@@ -207,7 +212,7 @@ class ModuleState:
 
     def _copy_tensors(self, more: Sequence[Tensor]) -> list[_Copies]:
         with internals.plainly(), internals.only_reading():
-            tensors = [*(each for _, _, each in self._tensors), *more]
+            tensors: list[Tensor] = [*map(_TENSOR, self._tensors), *more]
             dense = [each for each in tensors if elements.readable(each) is each]
             groups = internals.by_device_and_dtype(dense)
             return [(each, list(map(_SHAPE, each)), internals.flattened(each)) for each in groups]
