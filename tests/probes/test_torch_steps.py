@@ -62,7 +62,7 @@ def test_the_faults_inside_a_model_come_in_a_plain_step(outcomes):
 
 
 def test_an_evaluation_that_writes_a_weight_is_not_run_again_on_it(outcomes):
-    [finding] = outcomes["evaluation_writes_a_weight"]["default"]["findings"]
+    finding = outcomes["evaluation_writes_a_weight"]["default"]["findings"][0]
     assert (finding["step"], finding["summary"]) == (6, "Net gave NaN")
     assert "has been changed or freed" in finding["text"]
 

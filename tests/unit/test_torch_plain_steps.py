@@ -21,6 +21,8 @@ LOSSES = {
     "nll_loss": lambda y: F.nll_loss(y, LABELS),
     "mse_loss": lambda y: F.mse_loss(y, TARGETS),
     "l1_loss": lambda y: F.l1_loss(y, TARGETS),
+    "own": lambda output: output["loss"],
+    "own_scores": lambda output: F.mse_loss(output["scores"], TARGETS),
 }
 
 
@@ -32,10 +34,16 @@ def described(entry):
     return type(entry), simple, nodes, where, log, entry.random is None, entry.held
 
 
-def train(logdir, loss_of, between=lambda *_: None):
+class WithLoss(nn.Sequential):
+    def forward(self, x):
+        y = super().forward(x)
+        return {"scores": y, "loss": y.square().mean(), "cache": None}
+
+
+def train(logdir, loss_of, between=lambda *_: None, kind=nn.Sequential):
     """Gives each tape that was dropped unread, the history, and how many steps were plain."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Dropout(0.1))
+    model = kind(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Dropout(0.1))
     optimizer, tapes, drop = torch.optim.SGD(model.parameters(), 0.1), [], Tape.drop_if_finite
 
     def noting(tape, numbers):
@@ -58,9 +66,10 @@ def train(logdir, loss_of, between=lambda *_: None):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_its_tape_and_its_numbers_are_those_of_any_other_step(name, tmp_path):
-    *plain, count = train(tmp_path / "plain", LOSSES[name])
+    kind = WithLoss if name.startswith("own") else nn.Sequential
+    *plain, count = train(tmp_path / "plain", LOSSES[name], kind=kind)
     with mock.patch.object(PlainSteps, "_plain_model", return_value=None):
-        *usual, none = train(tmp_path / "usual", LOSSES[name])
+        *usual, none = train(tmp_path / "usual", LOSSES[name], kind=kind)
     assert plain == usual
     assert (count, none) == (STEPS - 5, 0)
 

@@ -1,8 +1,11 @@
 """Measures each parameter around an update, on its device and from a sample of its elements."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -10,12 +13,10 @@ from torch import Tensor
 from tb_debugger_plugin.diagnosis.rules.facts import SAMPLE_SIZE
 from tb_debugger_plugin.probes.torch import elements, internals
 
-# What `finish` gives for each parameter.
-COLUMNS = (
-    *("gradient_norm", "weight_size", "update_size"),
-    *("checksum", "unchanged_share", "dead_share"),
-)
 _MOST_ROWS = 128
+# Parameters that are alike and no larger than this are copied into one tensor, so many at a time.
+_SMALL, _MOST_STACKED = 1 << 14, 64
+_KIND = attrgetter("shape", "dtype", "device")
 
 
 class Measurement:
@@ -23,19 +24,29 @@ class Measurement:
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         """They are from `is_measurable`."""
-        self._parameters = parameters
-        self._before = samples_of(parameters)
-        gradients = [_gradient(each) for each in parameters]
-        blank = self._before.new_zeros(1)
-        given = [blank if each is None else each for each in gradients]
-        self._norms = _stacked(internals.norms(given), blank)
-        self._moving = samples_of(given) != 0
-        unknown = blank.new_full((), math.nan)
-        self._dead = 1 - _stacked([_live_share(x) if x.ndim > 1 else unknown for x in given], blank)
+        blank = parameters[0].new_zeros(1, dtype=torch.float32)
+        gradients = [_gradient(each, blank) for each in parameters]
+        batches = _batches(parameters, gradients)
+        # For each row of `finish`, its place among the parameters.
+        self.order = list(itertools.chain(*batches))
+        self._batches = [[parameters[i] for i in each] for each in batches]
+        self._before = _samples(map(_stacked, self._batches))
+        self._norms = torch.stack(
+            [each.to(blank) for each in internals.norms([gradients[i] for i in self.order])]
+        )
+        moving, dead = [], []
+        for batch in batches:
+            stacked = _stacked([gradients[i] for i in batch])
+            moving.append(_samples([stacked]).to(blank.device) != 0)
+            dead.append(_dead_shares(stacked).to(blank.device))
+        self._moving, self._dead = torch.cat(moving), torch.cat(dead)
 
     def finish(self) -> Tensor:
-        """A row of `COLUMNS` for each parameter. A share of nothing is NaN."""
-        before, after = self._before, samples_of(self._parameters)
+        """A row for each parameter, from `gradient_norm` to `dead_share` as `Parameter` has them.
+
+        A share of nothing is NaN.
+        """
+        before, after = self._before, _samples(map(_stacked, self._batches))
         unchanged = ((before == after) & self._moving).sum(1) / self._moving.sum(1)
         sizes = (each.square().mean(1).sqrt() for each in (before, after - before))
         columns = self._norms, *sizes, checksums(after), unchanged, self._dead
@@ -50,11 +61,7 @@ def is_measurable(parameter: Tensor) -> bool:
 
 def samples_of(tensors: Sequence[Tensor]) -> Tensor:
     """A row of evenly spread elements for each, in float32, on the first one's device."""
-    device, places = tensors[0].device, functools.cache(_places)
-    rows = [
-        each.take(places(each.numel(), each.device)).to(device, torch.float32) for each in tensors
-    ]
-    return torch.stack(rows)
+    return _samples(each[None] for each in tensors)
 
 
 def checksums(samples: Tensor) -> Tensor:
@@ -74,17 +81,43 @@ def _places(size: int, device: torch.device) -> Tensor:
     return torch.arange(0, SAMPLE_SIZE * step, step, device=device) % size
 
 
-def _gradient(parameter: Tensor) -> Tensor | None:
+def _gradient(parameter: Tensor, otherwise: Tensor) -> Tensor:
     gradient = elements.floats(parameter.grad)
-    return gradient if gradient is not None and gradient.numel() else None
+    return gradient if gradient is not None and gradient.numel() else otherwise
 
 
-def _live_share(gradient: Tensor) -> Tensor:
-    """A layer has a row of its weight for each unit."""
-    step = gradient.shape[0] // _MOST_ROWS
-    rows = gradient[::step] if step > 1 else gradient
-    return rows.flatten(1).any(1).mean(dtype=torch.float32)
+def _batches(parameters: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[list[int]]:
+    """The places of those that can be stacked. The first parameter stays first."""
+    alike = defaultdict[Hashable, list[int]](list)
+    for place, (weight, gradient) in enumerate(zip(parameters, gradients, strict=True)):
+        is_small = max(weight.numel(), gradient.numel()) <= _SMALL
+        alike[(_KIND(weight), _KIND(gradient)) if is_small else place].append(place)
+    starts = ((each, at) for each in alike.values() for at in range(0, len(each), _MOST_STACKED))
+    return [each[at : at + _MOST_STACKED] for each, at in starts]
 
 
-def _stacked(numbers: Sequence[Tensor], like: Tensor) -> Tensor:
-    return torch.stack([each.to(like) for each in numbers])
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    return torch.stack(tensors) if len(tensors) > 1 else tensors[0][None]
+
+
+def _samples(stacks: Iterable[Tensor]) -> Tensor:
+    rows: list[Tensor] = []
+    places = functools.cache(_places)
+    for each in stacks:
+        at = places(each.numel() // len(each), each.device)
+        # One that is alone may be large, and to reshape it could copy it.
+        taken = (
+            each.take(at)[None]
+            if len(each) == 1
+            else each.reshape(len(each), -1).index_select(1, at)
+        )
+        rows.append(taken.to((rows or [taken])[0].device, torch.float32))
+    return torch.cat(rows)
+
+
+def _dead_shares(gradients: Tensor) -> Tensor:
+    """Of stacked ones. A layer has a row of its weight for each unit."""
+    if gradients.ndim < 3:
+        return gradients.new_full([len(gradients)], math.nan, dtype=torch.float32)
+    rows = gradients[:, :: max(1, gradients.shape[1] // _MOST_ROWS)]
+    return 1 - rows.flatten(2).any(2).mean(1, dtype=torch.float32)

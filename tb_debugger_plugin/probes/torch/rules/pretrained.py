@@ -1,16 +1,17 @@
 """Knows the modules whose weights came from a checkpoint. A program may well leave those alone."""
 
-import weakref
 from collections.abc import Iterable
 
 from torch import nn
 
-# By id. They outlast a run, as the modules do.
-_loaded = weakref.WeakValueDictionary[int, nn.Module]()
+from tb_debugger_plugin.probes.torch.model.by_id import ById
+
+# They outlast a run, as the modules do.
+_loaded = ById[nn.Module]()
 
 
 def note_loaded(module: nn.Module) -> None:
-    _loaded[id(module)] = module
+    _loaded.add(module)
 
 
 def among(modules: Iterable[nn.Module]) -> list[nn.Module]:

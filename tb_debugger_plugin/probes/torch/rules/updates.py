@@ -1,11 +1,12 @@
 """Tells the rules of some of each optimizer's updates, with the next step's one read."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from tb_debugger_plugin.diagnosis.rules.rule import Run
 from tb_debugger_plugin.messages.graph import Op, Phase
 from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.torch import elements, internals
-from tb_debugger_plugin.probes.torch.model.by_id import RecordsById
+from tb_debugger_plugin.probes.torch.model.by_id import ById, RecordsById
 from tb_debugger_plugin.probes.torch.model.model_state import Held, ModelState, alive
 from tb_debugger_plugin.probes.torch.model.updates import is_stock, parameters_of
 from tb_debugger_plugin.probes.torch.rules import parameters, pretrained
@@ -34,9 +35,9 @@ _FIRST_CLEARINGS = 10
 _FEWEST_STEPS = 10
 _MAX_SEARCHES = 2
 
-# By id, the layers that an optimizer has trained, in this run or an earlier one. A later optimizer
+# The layers that an optimizer has trained, in this run or an earlier one. A later optimizer
 # leaves them out on purpose, as when a classifier goes on to score a generator.
-_trained = weakref.WeakValueDictionary[int, nn.Module]()
+_trained = ById[nn.Module]()
 
 
 @dataclasses.dataclass
@@ -54,6 +55,14 @@ class _Record:
     frozen: frozenset[str] = frozenset()
     # By the parameter's id, gradients that the last update used, unless they are cleared.
     used: dict[int, UsedGradient] = dataclasses.field(default_factory=dict)
+
+
+class _Described(NamedTuple):
+    """A parameter whose numbers are still on the device."""
+
+    make: Callable[..., Parameter]
+    has_gradient: bool
+    has_units: bool
 
 
 class UpdateWatcher:
@@ -144,12 +153,13 @@ class UpdateWatcher:
         if not named:
             return
         measurement = Measurement([each.tensor for each in named])
-        stale = stale_among(record.used, [each.tensor for each in named])
-        update = self._described(optimizer, record, named)
+        stale = stale_among(record.used, [named[i].tensor for i in measurement.order])
+        update, described = self._described(optimizer, record, named)
+        rows_at = np.argsort(measurement.order)
 
         def deliver(numbers: Sequence[float]) -> None:
-            rows = np.reshape(numbers, (len(update.parameters), -1)).tolist()
-            found = list(map(_measured, update.parameters, rows))
+            rows = np.reshape(numbers, (len(described), -1))[rows_at].tolist()
+            found = list(map(_measured, described, rows))
             self._tell(dataclasses.replace(update, parameters=found), update.step)
 
         def finish() -> None:
@@ -163,8 +173,10 @@ class UpdateWatcher:
 
         self._finish = finish
 
-    def _described(self, optimizer: Optimizer, record: _Record, named: Sequence[Held]) -> Update:
-        """With zeros for the numbers that are to come, and None for those that will not."""
+    def _described(
+        self, optimizer: Optimizer, record: _Record, named: Sequence[Held]
+    ) -> tuple[Update, list[_Described]]:
+        """The update without its parameters, and what is known of those before their numbers."""
         own, held = set(map(id, parameters_of(optimizer))), self._held(named)
         weights = [(m, _own_weights(m)) for _, m in self._state.modules()]
         layers = {key: module for module, keys in weights for key in keys}
@@ -180,28 +192,26 @@ class UpdateWatcher:
         for _, name, tensor in named:
             layer, has_gradient = layers.get(id(tensor)), tensor.grad is not None
             if layer is not None and id(layer) in whole and has_gradient:
-                _trained[id(layer)] = layer
-            found.append(
-                Parameter(
-                    name,
-                    tensor.numel(),
-                    elements.dtype_name(tensor),
-                    gradient_norm=0 if has_gradient else None,
-                    dead_share=0 if has_gradient and not isinstance(layer, nn.Embedding) else None,
-                    is_updated=id(tensor) in own,
-                    is_held=id(tensor) in held or id(layer) in _trained,
-                    is_evaluating=layer is not None and not layer.training,
-                    is_unlisted=id(layer) in self._state.unlisted,
-                    is_pretrained=id(tensor) in loaded or id(layer) in _trained,
-                    was_frozen=name in record.frozen,
-                )
+                _trained.add(layer)
+            make = functools.partial(
+                Parameter,
+                name,
+                tensor.numel(),
+                elements.dtype_name(tensor),
+                is_updated=id(tensor) in own,
+                is_held=id(tensor) in held or id(layer) in _trained,
+                is_evaluating=layer is not None and not layer.training,
+                is_unlisted=id(layer) in self._state.unlisted,
+                is_pretrained=id(tensor) in loaded or id(layer) in _trained,
+                was_frozen=name in record.frozen,
             )
+            found.append(_Described(make, has_gradient, not isinstance(layer, nn.Embedding)))
         rates: list[Any] = [each.get("lr") for each in optimizer.param_groups]
         kind = type(optimizer).__name__
         rate = max(rates) if all(isinstance(each, int | float) for each in rates) else math.nan
         op = self._parts.names.here(f"optimizer/{kind}", f"{kind}.step", Phase.OPTIMIZER)
         step = self._parts.steps.number
-        return Update(step, op, record.serial, found, rate, is_stock(optimizer), strays)
+        return Update(step, op, record.serial, (), rate, is_stock(optimizer), strays), found
 
     def _held(self, named: Sequence[Held]) -> set[int]:
         """The ids of the parameters of every optimizer. It takes long to find one that is idle."""
@@ -247,13 +257,19 @@ def _follow(
             del record.used[id(each)]
 
 
-def _measured(parameter: Parameter, row: Sequence[float]) -> Parameter:
-    numbers: dict[str, Any] = dict(zip(parameters.COLUMNS, row, strict=False))
-    for name in "gradient_norm", "dead_share":
-        numbers[name] = None if getattr(parameter, name) is None else numbers[name]
-    for name in "unchanged_share", "dead_share":
-        numbers[name] = None if math.isnan(numbers[name] or 0) else numbers[name]
-    return dataclasses.replace(parameter, **numbers, is_stale=bool(row[-1]))
+def _measured(described: _Described, row: Sequence[float]) -> Parameter:
+    """The row is of a `Measurement`, and then whether the gradient is stale."""
+    norm, weight_size, update_size, checksum, unchanged, dead, is_stale = row
+    has_dead = described.has_gradient and described.has_units and not math.isnan(dead)
+    return described.make(
+        gradient_norm=norm if described.has_gradient else None,
+        weight_size=weight_size,
+        update_size=update_size,
+        checksum=checksum,
+        unchanged_share=None if math.isnan(unchanged) else unchanged,
+        dead_share=dead if has_dead else None,
+        is_stale=bool(is_stale),
+    )
 
 
 def _own_weights(module: nn.Module) -> list[int]:
