@@ -1,6 +1,11 @@
 """Sizes in bytes, as people type them."""
 
+import itertools
 import re
+from collections.abc import Mapping
+from typing import TypeVar
+
+K = TypeVar("K")
 
 # The smallest cap on a recording that leaves room for a finding.
 MIN_DISK = 64 << 10
@@ -19,3 +24,10 @@ def parse_size(text: str) -> int:
     if size <= 0:
         raise ValueError(f"{text!r} is not a size above zero, such as 512 (in MB) or 2GB")
     return size
+
+
+def smallest_within(sizes: Mapping[K, int], budget: int) -> set[K]:
+    """The keys of as many as fit together."""
+    keys = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(map(sizes.__getitem__, keys))
+    return {key for key, total in zip(keys, totals, strict=True) if total <= budget}

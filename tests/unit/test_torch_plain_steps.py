@@ -9,7 +9,7 @@ from torch.nn import functional as F  # noqa: N812
 
 from tb_debugger_plugin import attach, load
 from tb_debugger_plugin.probes.attachment import current
-from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
+from tb_debugger_plugin.probes.torch.events.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.tape.chain import Chain
 from tb_debugger_plugin.probes.torch.tape.tape import Tape
 

@@ -18,8 +18,8 @@ from tb_debugger_plugin.probes.steps import EVALUATE
 from tb_debugger_plugin.probes.support.error_boundary import tolerating
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
-from tb_debugger_plugin.probes.torch.loop.calls import Leave
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.events.calls import Leave
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
 from tb_debugger_plugin.probes.torch.loop.new_runs import meet
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, Scope
@@ -113,7 +113,7 @@ class KerasEvents:
     def leave_update(self, optimizer: Any) -> None:
         # Only now, since its first update may be what builds it.
         self._learn_optimizer(optimizer)
-        self._events.after_update()
+        self._events.updates.after_update()
 
     @shielded
     def on_symbolic(self, enters: bool) -> None:

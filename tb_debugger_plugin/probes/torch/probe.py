@@ -14,15 +14,15 @@ from tb_debugger_plugin.probes.support.process import process
 from tb_debugger_plugin.probes.torch import dynamo, elements, internals
 from tb_debugger_plugin.probes.torch.distributed.group import Membership
 from tb_debugger_plugin.probes.torch.dynamo import shielded
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
+from tb_debugger_plugin.probes.torch.events.other_threads import OtherThreads
+from tb_debugger_plugin.probes.torch.events.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.hooks.checkpoints import Checkpoints
 from tb_debugger_plugin.probes.torch.hooks.compiler import CompilerHooks
 from tb_debugger_plugin.probes.torch.hooks.empty_evaluation import EmptyEvaluations
 from tb_debugger_plugin.probes.torch.hooks.loop import LoopHooks
 from tb_debugger_plugin.probes.torch.hooks.module_changes import ModuleChanges
 from tb_debugger_plugin.probes.torch.hooks.small_ops import SmallOps
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
-from tb_debugger_plugin.probes.torch.loop.other_threads import OtherThreads
-from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.loop.step_kinds import StepKinds
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.passes import Passes

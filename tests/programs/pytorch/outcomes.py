@@ -23,8 +23,8 @@ import torch
 from reads import counting_reads
 
 from tb_debugger_plugin import attach, guard
+from tb_debugger_plugin.probes.torch.events.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.loop import step_kinds
-from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.tape import backlog
 from tb_debugger_plugin.probes.torch.tape.chain import Chain
 from tb_debugger_plugin.probes.torch.tape.tape import Tape

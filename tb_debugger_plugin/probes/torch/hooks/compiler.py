@@ -7,8 +7,8 @@ from typing import Any
 from tb_debugger_plugin.probes.support.imports import when_imported
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import dynamo, internals
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
 from tb_debugger_plugin.probes.torch.hooks.module_changes import ModuleChanges
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
 
 
 class CompilerHooks:
@@ -41,4 +41,4 @@ class CompilerHooks:
         compiled = original(output, graph, *args, **kwargs)
         if dynamo.is_stored_elsewhere(output):
             return compiled
-        return self._events.wrap_compiled(graph, compiled)
+        return self._events.regions.wrap(graph, compiled)

@@ -16,10 +16,10 @@ from torch.optim import Optimizer
 from tb_debugger_plugin.probes.support.imports import when_imported
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import c10d, dynamo, internals
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
+from tb_debugger_plugin.probes.torch.events.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.hooks import optimizers
 from tb_debugger_plugin.probes.torch.hooks.watching import watch
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
-from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.state import Mode
 
 _is_compiling = torch.compiler.is_compiling
@@ -194,4 +194,4 @@ class LoopHooks:
                 events.expect_training()
 
         self._patches.before((Optimizer, "__init__"), on_new)
-        optimizers.listen(events, self._patches)
+        optimizers.listen(events.updates, self._patches)

@@ -7,7 +7,7 @@ from torch import nn
 
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import dynamo, internals
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
 
 _ABSENT = object()
 

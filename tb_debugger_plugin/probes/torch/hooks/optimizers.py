@@ -17,13 +17,13 @@ from torch.optim.optimizer import (
 
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import dynamo
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.events.updates import UpdateEvents
 
 _is_compiling = torch.compiler.is_compiling
-_listeners: list[LoopEvents] = []
+_listeners: list[UpdateEvents] = []
 
 
-def listen(events: LoopEvents, patches: Patches) -> None:
+def listen(events: UpdateEvents, patches: Patches) -> None:
     _register()
     patches.subscribe(_listeners, events)
 

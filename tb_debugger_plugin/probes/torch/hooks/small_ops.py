@@ -12,9 +12,9 @@ from torch import Tensor
 
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.torch import dynamo, internals
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
+from tb_debugger_plugin.probes.torch.events.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.hooks.watching import watch
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
-from tb_debugger_plugin.probes.torch.loop.plain_steps import PlainSteps
 from tb_debugger_plugin.probes.torch.ops.operators import learn
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
 

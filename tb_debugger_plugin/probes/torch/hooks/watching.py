@@ -7,8 +7,8 @@ from typing import Any
 
 from tb_debugger_plugin.probes.support.interrupts import is_interruption
 from tb_debugger_plugin.probes.torch import dynamo
-from tb_debugger_plugin.probes.torch.loop.calls import RAISED
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
+from tb_debugger_plugin.probes.torch.events.calls import RAISED
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
 from tb_debugger_plugin.probes.torch.replay.replay import Replay
 
 

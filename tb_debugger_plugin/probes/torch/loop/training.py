@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from tb_debugger_plugin.probes.steps import EVALUATE, SETUP, TRAIN
 from tb_debugger_plugin.probes.support.error_boundary import ErrorBoundary
 from tb_debugger_plugin.probes.support.patches import Patches
 from tb_debugger_plugin.probes.support.process import process
-from tb_debugger_plugin.probes.torch import internals
+from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.dataflow.loaders import Loaders
 from tb_debugger_plugin.probes.torch.dataflow.recorder import Recorder
 from tb_debugger_plugin.probes.torch.fingerprints.log import FingerprintLog
@@ -33,7 +33,7 @@ from tb_debugger_plugin.probes.torch.ops.op_names import OpNames
 from tb_debugger_plugin.probes.torch.replay.keeper import Keeper
 from tb_debugger_plugin.probes.torch.replay.peers import Peers
 from tb_debugger_plugin.probes.torch.rules.watcher import RuleWatcher
-from tb_debugger_plugin.probes.torch.state import UNSEEN, Kind, Mode, ProbeState
+from tb_debugger_plugin.probes.torch.state import UNSEEN, Kind, Mode, ProbeState, Stage
 from tb_debugger_plugin.probes.torch.tape.tape import Tape
 from tb_debugger_plugin.probes.torch.tape.tensors import Tensors
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
@@ -187,6 +187,12 @@ class Training:
         """No profiler can start or stop there, so that waits for the end of the backward pass."""
         if not (self.is_in_batch or self.probe_state.is_replaying):
             self.begin_pass(torch.is_grad_enabled(), at_op=True)
+
+    def begin_step_if_first(self, args: Sequence[Any]) -> None:
+        """In a program with no modules, a call that builds a graph begins a step."""
+        is_awaited = self.probe_state.stage is Stage.AWAITING_FORWARD and torch.is_grad_enabled()
+        if is_awaited and any(each.requires_grad for each in elements.tensors_in(args)):
+            self.begin_step_at_op()
 
     def begin_pass(self, with_gradients: bool, at_op: bool = False) -> None:
         steps, reporter = self.steps, self.reporter

@@ -28,6 +28,7 @@ from tb_debugger_plugin.probes.torch.ops.provenance import OpRun
 from tb_debugger_plugin.probes.torch.state import Mode
 from tb_debugger_plugin.probes.torch.tape.randomness import Modes, RandomState
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
+from tb_debugger_plugin.sizes import smallest_within
 
 # Of the inputs that a traced step copies, because the region may write them. The smallest are.
 _MAX_COPIED_BYTES = 16 << 20
@@ -82,11 +83,8 @@ class Region:
     def _copies(self, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
         places = tensors.keys() if self._written is None else self._written & tensors.keys()
         dense = (i for i in places if elements.readable(tensors[i]) is tensors[i])
-        copies, room = {}, _MAX_COPIED_BYTES
-        for size, place in sorted((tensors[i].nbytes, i) for i in dense):
-            if (room := room - size) >= 0:
-                copies[place] = tensors[place].clone()
-        return copies
+        fitting = smallest_within({i: tensors[i].nbytes for i in sorted(dense)}, _MAX_COPIED_BYTES)
+        return {i: tensors[i].clone() for i in fitting}
 
     def _after(self, args: Sequence[Any], outputs: Any, written: dict[int, Tensor | None]) -> None:
         """`written` has what each such input held before, if that was copied."""

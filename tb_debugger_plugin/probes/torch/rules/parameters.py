@@ -31,15 +31,14 @@ class Measurement:
         self.order = list(itertools.chain(*batches))
         self._batches = [[parameters[i] for i in each] for each in batches]
         self._before = _samples(map(_stacked, self._batches))
-        self._norms = torch.stack(
-            [each.to(blank) for each in internals.norms([gradients[i] for i in self.order])]
-        )
-        moving, dead = [], []
+        norms, moving, dead = [], [], []
         for batch in batches:
-            stacked = _stacked([gradients[i] for i in batch])
+            given = [gradients[i] for i in batch]
+            stacked = _stacked(given)
+            norms.append(_stacked(internals.norms(given)).to(blank))
             moving.append(_samples([stacked]).to(blank.device) != 0)
             dead.append(_dead_shares(stacked).to(blank.device))
-        self._moving, self._dead = torch.cat(moving), torch.cat(dead)
+        self._norms, self._moving, self._dead = map(torch.cat, (norms, moving, dead))
 
     def finish(self) -> Tensor:
         """A row for each parameter, from `gradient_norm` to `dead_share` as `Parameter` has them.

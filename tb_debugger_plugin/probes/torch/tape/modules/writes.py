@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from tb_debugger_plugin.probes.torch import elements, internals
 from tb_debugger_plugin.probes.torch.tape.modules.paths import Path, Survey, tensor_mark, total_of
 from tb_debugger_plugin.probes.torch.tape.modules.variables import Variable, variables_of
+from tb_debugger_plugin.sizes import smallest_within
 
 # A module's place among all inside the root, and the name of one of its weights.
 Place: TypeAlias = tuple[int, str]
@@ -76,10 +77,9 @@ class Writes:
     def _learn_weights(self, before: Marks, now: Marks) -> None:
         both = now.weights.keys() & before.weights.keys()
         written = [x for x in both if x in self.weights or now.weights[x] != before.weights[x]]
-        self.weights, room = {}, _MAX_COPIED_BYTES
-        for size, place in sorted((now.weights[at][0], at) for at in written):
-            room -= size
-            self.weights[place] = room >= 0
+        sizes = {place: now.weights[place][0] for place in sorted(written)}
+        copied = smallest_within(sizes, _MAX_COPIED_BYTES)
+        self.weights = {place: place in copied for place in sizes}
 
 
 def _weights_in(root: nn.Module) -> dict[Place, Tensor]:

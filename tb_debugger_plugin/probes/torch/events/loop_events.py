@@ -1,4 +1,4 @@
-"""Reads the training loop from what the hooks hear: module calls, backward passes and updates."""
+"""Reads the training loop from what the hooks hear: module calls and backward passes."""
 
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -6,25 +6,22 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim import Optimizer
 
 from tb_debugger_plugin.probes.steps import EVALUATE, SETUP
-from tb_debugger_plugin.probes.support.process import note
-from tb_debugger_plugin.probes.torch import dynamo, elements, internals
+from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
-from tb_debugger_plugin.probes.torch.loop.assertions import Assertions
+from tb_debugger_plugin.probes.torch.events.assertions import Assertions
+from tb_debugger_plugin.probes.torch.events.calls import RAISED, Calls, Leave
+from tb_debugger_plugin.probes.torch.events.cuda_graphs import CudaGraphs
+from tb_debugger_plugin.probes.torch.events.other_threads import OtherThreads
+from tb_debugger_plugin.probes.torch.events.regions import Regions
+from tb_debugger_plugin.probes.torch.events.updates import UpdateEvents
 from tb_debugger_plugin.probes.torch.loop.backward_end import BackwardEnd
-from tb_debugger_plugin.probes.torch.loop.calls import RAISED, Calls, Leave
-from tb_debugger_plugin.probes.torch.loop.cuda_graphs import CudaGraphs
 from tb_debugger_plugin.probes.torch.loop.new_runs import meet
-from tb_debugger_plugin.probes.torch.loop.other_threads import OtherThreads
-from tb_debugger_plugin.probes.torch.loop.tape_reader import Need
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.by_id import ById
-from tb_debugger_plugin.probes.torch.model.model_state import OPTIMIZER, Scope
-from tb_debugger_plugin.probes.torch.model.updates import applies_any_gradient, parameters_of
+from tb_debugger_plugin.probes.torch.model.model_state import Scope
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
-from tb_debugger_plugin.probes.torch.replay.compiled import Region
 from tb_debugger_plugin.probes.torch.signs import builds_a_graph
 from tb_debugger_plugin.probes.torch.state import Kind, Mode, Stage
 
@@ -43,7 +40,8 @@ class LoopEvents:
         self._training, self._names = training, training.names
         self._calls = Calls(training.tracer, training.reader)
         self.backward_end = BackwardEnd(training)
-        self._regions = 0
+        self.updates = UpdateEvents(training)
+        self.regions = Regions(training, self._calls, self.updates)
         self._threads = threads
         # By id, the modules whose call is a whole training step, as DDP's is for Lightning's manual
         # optimization. No such call can be run again, so the models inside it stand for themselves.
@@ -150,7 +148,7 @@ class LoopEvents:
         wraps_modules = training.steps.had_backward and any(map(callable, args))
         if self._calls.can_hide and not self._names.depth and wraps_modules:
             training.begin_step()
-        self._begin_step_if_first(args)
+        training.begin_step_if_first(args)
         return self._calls.custom_function(kind, args, kwargs)
 
     @shielded
@@ -240,143 +238,6 @@ class LoopEvents:
                 self.backward_end.read(losses)
 
         return leave
-
-    @shielded
-    def before_update(self, optimizer: Optimizer, has_closure: bool) -> None:
-        training = self._training
-        if not training.is_in_loop():
-            return
-        self._names.scope = OPTIMIZER
-        # Not before the closure has called its model, which may be the first of another run.
-        if has_closure:
-            return
-        if id(optimizer) not in training.state.known_optimizers:
-            training.state.add_optimizer(optimizer)
-        if training.fetches.has_tested:
-            training.checks.read_if_tested()
-        stats = training.stats
-        if stats.has_bad_gradients or training.tape.has_changes or not training.is_calm():
-            self._check_gradients(optimizer)
-        kind = training.updates.kind_of_next(optimizer, stats)
-        # Gradients that were assigned by hand came after the stats, which say nothing of them.
-        if not training.steps.accumulates and kind is _FAST:
-            kind = Kind.DEFERRED
-        if training.keeper:
-            with internals.quietly():
-                is_safe = kind is Kind.FAST and not training.verdicts.held
-                training.keeper.before_update(optimizer, is_safe)
-        training.rules.before_update(optimizer)
-        if training.fingerprints.is_on:
-            with internals.quietly():
-                training.fingerprints.before_update(optimizer)
-        training.begin_update(kind, optimizer)
-
-    def _check_gradients(self, optimizer: Optimizer) -> None:
-        training, parameters = self._training, parameters_of(optimizer)
-        exchange, stats = training.exchange, training.stats
-        exchange.settle(each.grad for each in parameters)
-        if stats.is_scaled and stats.has_bad_gradients and not hasattr(optimizer, "found_inf"):
-            # No scaler has held them back.
-            training.reader.read(Need.GRADIENTS)
-        elif training.tape.has_changes:
-            training.reader.read()
-        if training.verdicts.held and not hasattr(optimizer, "found_inf"):
-            rescales = training.may_have_unscaled_gradients()
-            training.verdicts.before_update(applies_any_gradient(optimizer), rescales)
-        is_tracking = training.search.provenance.writes.entries or exchange.sent.trail
-        if is_tracking and applies_any_gradient(optimizer):
-            is_unsure = not exchange.sent.trail or training.may_have_cleaned_gradients()
-            training.checks.check_gradients(parameters, is_unsure)
-
-    @shielded
-    def before_closure(self) -> None:
-        if self._training.is_in_loop():
-            self._training.end_update()
-
-    @shielded
-    def after_update(self, optimizer: Optimizer | None = None) -> None:
-        training = self._training
-        if training.is_in_loop():
-            if optimizer is not None:
-                training.updates.note_update(optimizer, training.steps.number)
-            if training.fingerprints.is_on:
-                with internals.quietly():
-                    training.fingerprints.after_update(optimizer)
-            training.end_update()
-            training.steps.note_update()
-            training.rules.updates.after_update()
-            training.checks.check_state()
-            training.verdicts.after_update()
-
-    def wrap_compiled(self, graph: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
-        training, name = self._training, f"compiled_region_{self._regions}"
-        self._regions += 1
-        note("compiled", f"Compiled {name}, with {len(graph.graph.nodes):,} nodes")
-        region, state = Region(name, graph, training.tracer), self.probe_state
-
-        def run_region(*args: Any) -> Any:
-            if not training.is_watching():
-                return compiled(*args)
-            optimizer = self._enter_compiled_update(args) if region.is_update else None
-            leave, output = self._enter_region(region, args), RAISED
-            noted = self._fingerprint_region(name, args) if training.fingerprints.is_on else None
-            try:
-                if state.mode is Mode.TRACING:
-                    output = region.trace(compiled, args)
-                else:
-                    with state.off_the_stack():
-                        output = compiled(*args)
-            finally:
-                if leave:
-                    self.leave(leave, output)
-            if noted:
-                self.leave(noted, output)
-            if optimizer:
-                self.after_update(optimizer)
-            return output
-
-        return dynamo.not_compiled(run_region)
-
-    @shielded
-    def _enter_compiled_update(self, args: Sequence[Any]) -> Optimizer | None:
-        """Gives the optimizer, if the region is given all of its gradients."""
-        if self._names.scope is OPTIMIZER:
-            return None
-        given = {*map(id, args), id(None)}
-        for optimizer in self._training.state.optimizers:
-            with internals.plainly():
-                gradients = {id(each.grad) for each in parameters_of(optimizer)}
-            if gradients <= given and gradients != {id(None)}:
-                self.before_update(optimizer, False)
-                return optimizer
-        return None
-
-    @shielded
-    def _fingerprint_region(self, name: str, args: Sequence[Any]) -> Leave:
-        with internals.quietly():
-            running = self._training.fingerprints.before_region(name, args)
-
-        def leave(output: Any) -> None:
-            with internals.quietly():
-                running.end(output)
-
-        return leave
-
-    @shielded
-    def _enter_region(self, region: Region, args: Sequence[Any]) -> Leave | None:
-        is_between = self._training.steps.had_backward and not self.probe_state.in_backward
-        trains = torch.is_grad_enabled() and any(type(each) is nn.Parameter for each in args)
-        if is_between and trains and not self._names.depth:
-            # It has the model inside it, whose calls began the steps until now.
-            self._training.begin_step_at_op()
-        self._begin_step_if_first(args)
-        return self._calls.region(region, args)
-
-    def _begin_step_if_first(self, args: Sequence[Any]) -> None:
-        """In a program with no modules, a call that builds a graph begins a step."""
-        is_awaited = self.probe_state.stage is Stage.AWAITING_FORWARD and torch.is_grad_enabled()
-        if is_awaited and any(each.requires_grad for each in elements.tensors_in(args)):
-            self._training.begin_step_at_op()
 
     def _before_backward(self, roots: Sequence[Any], accumulates: bool) -> list[Any]:
         """Gives the losses."""

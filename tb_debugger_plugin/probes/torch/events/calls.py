@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from tb_debugger_plugin.probes.support import frames
 from tb_debugger_plugin.probes.torch import elements, internals
+from tb_debugger_plugin.probes.torch.events.traced_calls import TracedCalls
 from tb_debugger_plugin.probes.torch.loop.tape_reader import TapeReader
-from tb_debugger_plugin.probes.torch.loop.traced_calls import TracedCalls
 from tb_debugger_plugin.probes.torch.ops import op_names
 from tb_debugger_plugin.probes.torch.ops.operators import Operator
 from tb_debugger_plugin.probes.torch.ops.provenance import OpRun

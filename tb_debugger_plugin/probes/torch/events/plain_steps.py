@@ -16,9 +16,9 @@ from tb_debugger_plugin.probes.steps import EVALUATE, TRAIN
 from tb_debugger_plugin.probes.support.frames import marks
 from tb_debugger_plugin.probes.torch import internals
 from tb_debugger_plugin.probes.torch.dynamo import shielded
+from tb_debugger_plugin.probes.torch.events.calls import RAISED, Leave
+from tb_debugger_plugin.probes.torch.events.loop_events import LoopEvents
 from tb_debugger_plugin.probes.torch.internals import is_autocasting, plainly
-from tb_debugger_plugin.probes.torch.loop.calls import RAISED, Leave
-from tb_debugger_plugin.probes.torch.loop.events import LoopEvents
 from tb_debugger_plugin.probes.torch.loop.training import Training
 from tb_debugger_plugin.probes.torch.model.model_state import ROOT
 from tb_debugger_plugin.probes.torch.ops.operators import Operator

@@ -1,0 +1,1 @@
+"""What the calls, backward passes and updates that the hooks hear of mean for the loop."""
