@@ -1,4 +1,4 @@
-"""Sizes in bytes, as people type them."""
+"""Sizes in bytes: as people type them, and which fit in a budget."""
 
 import itertools
 import re

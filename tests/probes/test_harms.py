@@ -38,6 +38,8 @@ ANSWERS = {
     "drops_a_batch_beside_a_mask": HEALTHY,
     "switches_modes_in_a_step": HEALTHY,
     "skips_after_an_attack": [(12, [], SKIPPED)],
+    "skips_in_evaluation_mode": [(12, [], SKIPPED)],
+    "skips_a_fetched_loss_in_evaluation_mode": [(12, [], SKIPPED)],
     "validation_of_nothing": harmed("relative", "The evaluation loss is NaN", step=8),
     "validation_output": harmed("pooled", "the model's output holds NaN", step=8),
     "validation_accuracy": harmed("pooled", "the model's output holds NaN", step=8),

@@ -95,7 +95,7 @@ class Calls:
         if steps.key is not SETUP and run.reporter.wants_ops(call.step):
             self._inspect(call, arguments)
         if routine.trains and is_step:
-            run.rules.before_call(call, arguments)
+            run.rules.before_call(call, arguments, self.runs.is_made)
             self._keep_for_window(call, arguments)
             self._training = call
         elif run.alarm.is_armed and call.info.checked and not (place and process.profiler):

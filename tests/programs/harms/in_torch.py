@@ -167,6 +167,21 @@ def skips_after_an_attack():
     _train([BAD], loss_of=loss_of, checks="loss")
 
 
+def skips_in_evaluation_mode():
+    _train([BAD], loss_of=lambda model, is_bad: _loss(model.eval(), is_bad), checks="loss")
+
+
+def skips_a_fetched_loss_in_evaluation_mode():
+    model, optimizer = _model()
+    model.eval()
+    for step in range(12):
+        loss = _loss(model, step == BAD)
+        if math.isfinite(loss.item()):
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+
 def plays_with_a_mask():
     """`Categorical` tests its logits."""
     model, legal = _train(), torch.tensor([1.0, 0, 1])

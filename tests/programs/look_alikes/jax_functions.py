@@ -232,3 +232,23 @@ def wrong_mode_linen_deterministic():
 
 def healthy_linen_with_a_folded_key():
     _linen(is_training=True)
+
+
+def _noisy(params, x, y, key):
+    return classify(params, x + jax.random.normal(key, x.shape), y)
+
+
+def healthy_sweep_of_one_step_for_each_rate():
+    @jax.jit
+    def trial(params, rate, x, y, key):
+        grads = jax.grad(_noisy)(params, x, y, key)
+        return jax.tree.map(lambda p, g: p - rate * g, params, grads)
+
+    for rate in 0.001, 0.01, 0.1, 0.3:
+        trial(weights(), rate, X[0], LABELS[0], jax.random.key(0))
+
+
+def key_reuse_in_micro_batches():
+    params, gradients = weights(), jax.jit(jax.grad(_noisy))
+    for i in range(4):
+        gradients(params, X[i], LABELS[i], jax.random.key(0))

@@ -115,8 +115,10 @@ class RuleWatcher:
 
     # Compiled steps
 
-    def before_call(self, call: Call, arguments: Sequence[Any]) -> None:
-        """Of one that trains, and is a step by itself."""
+    def before_call(
+        self, call: Call, arguments: Sequence[Any], is_made: Callable[[Any], bool]
+    ) -> None:
+        """Of one that trains, and is a step by itself. `is_made` knows what earlier steps gave."""
         routine = call.routine
         if not self._is_listening or routine.is_shared:
             return
@@ -128,6 +130,10 @@ class RuleWatcher:
         if kind.traced < _FIRST_STEPS or self._reporter.rules.wants_step:
             kind.traced += 1
             self._reporter.rules.wants_step = False
+            is_whole = kind.updater.updated and not self._tensors.writes_in_place
+            if is_whole and not any(map(is_made, arguments)):
+                # It takes up nothing from the last update, so it is another trial of a sweep.
+                self._reporter.rules.book.forget_draws(before=call.step)
             with tolerating():
                 self._tell_steps(kind, self._reruns(routine, arguments), call.step)
         if kind.parameters and not self._updates.passes_over(call.key):

@@ -25,7 +25,7 @@ class Runs:
         self._is_fed = False
 
     def is_from_training(self, tensors: Iterable[Any]) -> bool:
-        return any(self._given.get(each) or self._is_made(each) for each in tensors)
+        return any(self._given.get(each) or self.is_made(each) for each in tensors)
 
     def pass_on(self, results: Iterable[Any]) -> None:
         """An evaluation may consume the state, and give it back."""
@@ -35,7 +35,7 @@ class Runs:
     def note_step(self, parameter: Any) -> bool:
         """False if this parameter of the coming step may be a new model's."""
         is_kept = bool(self._given.get(parameter))
-        is_made = self._is_made(parameter)
+        is_made = self.is_made(parameter)
         self._is_fed |= is_made
         self._given.set(parameter, True)
         is_back, self._was_made = self._was_made and not is_made, is_made
@@ -61,7 +61,7 @@ class Runs:
     def is_new(self, parameters: Sequence[Any], others: Iterable[Any]) -> bool:
         """For a step with such a parameter. A GAN's second step is given the first's results."""
         if self._is_fed:
-            return not any(map(self._is_made, (*parameters, *others)))
+            return not any(map(self.is_made, (*parameters, *others)))
         # Then only a ruined run tells, by having sound parameters again.
         run, history = self._run, self._run.reporter.history
         if run.alarm.is_armed or not history:
@@ -74,5 +74,6 @@ class Runs:
     def reset(self) -> None:
         self._is_fed = False
 
-    def _is_made(self, tensor: Any) -> bool:
+    def is_made(self, tensor: Any) -> bool:
+        """By a training step, or from its gradients."""
         return self._is_result(tensor) or self._run.is_from_gradients(tensor)

@@ -60,7 +60,8 @@ class HarmChecks:
         steps, fetches, lines = self._steps, self._fetches, self._parts.names.loss_lines
         if steps.had_backward:
             return False
-        if steps.trains and steps.is_evaluating and fetches.has_bad_number and self._alarm.is_armed:
+        is_validating = steps.trains and steps.is_evaluating and not self._may_skip_evaluating()
+        if is_validating and fetches.has_bad_number and self._alarm.is_armed:
             # A validation with gradients, which passes for a part of the next training step.
             self._reader.read(Need.ALL_IF_NEW)
             self.report(self._evaluation.bad_loss())
@@ -85,6 +86,10 @@ class HarmChecks:
         """The program may be giving the step up, and be about to write the weights that it used."""
         if self._fetches.has_tested and not self._steps.had_backward:
             self._reader.read(Need.IF_ANY if self._has_failed_a_test() else Need.IF_NEW)
+
+    def _may_skip_evaluating(self) -> bool:
+        """Some fine-tuning is all in evaluation mode, which is then no sign of a validation."""
+        return self._steps.trains_evaluating and self._fetches.has_tested
 
     def _has_failed_a_test(self) -> bool:
         """Only where a step calls each model once is no other use of a bad value yet to come."""
@@ -265,7 +270,8 @@ class HarmChecks:
         """It had no backward pass. It was an evaluation, or a step that the program gave up."""
         steps, harm = self._steps, self.abandoned_loss()
         models = self._state.among(steps.called) if harm else ()
-        if harm and (steps.was_training or not models or any(each.training for each in models)):
+        is_training = steps.was_training or not models or any(each.training for each in models)
+        if harm and (is_training or self._may_skip_evaluating()):
             self._verdicts.skip_if_dropped()
             steps.note_training()
             self._reporter.note_training()

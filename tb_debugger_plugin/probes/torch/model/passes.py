@@ -25,6 +25,8 @@ class Passes(StepCounter):
         self.was_training: bool | None = None
         # Whether all the models that it has called were in evaluation mode.
         self.is_evaluating = False
+        # Whether that was so in the latest pass that trained.
+        self.trains_evaluating = False
         # Whether it has ever called `backward`, and not only `autograd.grad`.
         self.accumulates = False
         # The latest step that had a backward pass. Its gradients stay until they are cleared.
@@ -67,6 +69,7 @@ class Passes(StepCounter):
         self.had_backward, self.awaits_update = True, not self.had_update
         self.accumulates |= accumulates
         self.repeats |= self.is_repeated
+        self.trains_evaluating = self.is_evaluating
         is_renumbered = self.note_training(restart=restart)
         self.gradient_step = self.number
         return is_renumbered
