@@ -71,6 +71,8 @@ ANSWERS = {
     "skips_when_the_model_gives_less": [(12, [], OWN_SKIPPED)],
     "skips_for_an_output": [(12, [], OUTPUT_SKIPPED)],
     "skips_for_a_count": [(12, [], OUTPUT_SKIPPED)],
+    "skips_for_a_share": [(12, [], OUTPUT_SKIPPED)],
+    "skips_for_an_earlier_answer": [(12, [], OUTPUT_SKIPPED)],
     "skips_the_last_batch_of_an_epoch": [(14, [], SKIPPED)],
     "skips_many_and_recovers": stalled("own", 24, 15, 10, OWN_SKIPPED),
     "skips_to_the_end": stalled("root", 12, 11, 6, [(SKIP, 6, "root", "")]),

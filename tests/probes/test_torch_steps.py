@@ -37,6 +37,7 @@ def test_no_false_alarm(outcomes, name):
         ("inference", slice(3, 6), 2),
         ("own_loss", slice(4, 6), 1),
         ("healthy_evaluation_in_halves", slice(3, None), 2),
+        ("healthy_evaluation_of_classes", slice(4, None), 1),
         ("refused_by_loss", slice(4, 6), 2),
         ("spoiled_gradients", slice(4, 6), 2),
     ],
@@ -65,6 +66,13 @@ def test_an_evaluation_that_writes_a_weight_is_not_run_again_on_it(outcomes):
     finding = outcomes["evaluation_writes_a_weight"]["default"]["findings"][0]
     assert (finding["step"], finding["summary"]) == (6, "Net gave NaN")
     assert "has been changed or freed" in finding["text"]
+
+
+def test_a_weight_that_an_earlier_call_wrote_does_not_cost_the_op(outcomes):
+    outcome = outcomes["evaluated_after_an_unseen_write"]
+    real, replayed = (outcome[each]["findings"] for each in ("trace", "default"))
+    assert "# evaluated" in real[0]["source"]
+    assert given.without_text(replayed) == given.without_text(real)
 
 
 def test_a_batch_is_blamed_though_numpy_has_filled_its_memory_again(outcomes):

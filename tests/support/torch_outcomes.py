@@ -15,7 +15,8 @@ _FORWARD = {
     "momentum_by_data replaces_a_weight before_a_draw switched_setting advanced_global "
     "hooked_for_one_call transformed compiled_with_a_write after_a_compiled_update "
     "own_loss own_loss_then_a_stock_one own_loss_changed_once evaluated evaluated_after_a_swap "
-    "evaluated_into_a_list",
+    "evaluated_into_a_list evaluated_in_float8 evaluated_into_a_buffer "
+    "evaluated_into_a_new_buffer",
     "nll_loss": "ignored_labels",
     "sqrt": "compiled_with_a_mask",
     "batch_norm": "buffer",
@@ -26,7 +27,8 @@ _FORWARD = {
 _BACKWARD = (
     "backward inside_backward scaled_and_applied compiled_inside hooked_gradient gradient_penalty "
     "checkpointed checkpointed_reentrant checkpointed_outside in_threads in_a_pool "
-    "second_backward before_a_compiled_update own_loss_backward"
+    "second_backward before_a_compiled_update own_loss_backward before_a_compiled_clip "
+    "backward_for_each_result"
 )
 # These share the line of their fault.
 _CARRIED = [
@@ -39,6 +41,7 @@ _CARRIED = [
         "array_beside_a_thread",
         "array_of_a_thread",
     ),
+    "long_table_beside_a_thread",
     *("in_a_long_table", "in_a_library_object_without_numbers", "steps_a_scheduler"),
 ]
 # The step of the harm, the culprit's phase, and a part of its type.
@@ -64,6 +67,7 @@ HEALTHY = [
     "healthy_with_all_the_extras",
     "healthy_with_make_fx",
     "healthy_evaluation_in_halves",
+    "healthy_evaluation_of_classes",
 ]
 # What the note says when the replay does not show the op.
 NOT_REPEATED = {
@@ -83,7 +87,7 @@ UNWRITABLE_STATE = ["resized_buffer", "expanded_state", "queued_for_a_thread"]
 UNSAVED_STATE = ["closure_replaced", "closure_written"]
 EVERY = [*FAULTY, "reused_array", "huge_array", "compiled_with_dropout", *HEALTHY, *NOT_REPEATED]
 EVERY += LATE_DRAWS + OTHER_NUMBERS + UNWRITABLE_STATE + UNSAVED_STATE
-EVERY += ["evaluation_writes_a_weight"]
+EVERY += ["evaluation_writes_a_weight", "evaluated_after_an_unseen_write"]
 
 
 def run_scenarios(folder, names, **options):

@@ -33,3 +33,11 @@ def test_each_row_is_of_its_own_parameter():
         assert (norm, weight_size, update_size) == pytest.approx(expected, rel=1e-4)
         share = place % 3 / len(gradient) if gradient.ndim > 1 else np.nan
         assert dead == pytest.approx(share, nan_ok=True)
+
+
+def test_an_update_may_resize_one_of_two_that_were_alike():
+    weights = [torch.full((4, 2), 3.0, requires_grad=True) for _ in range(2)]
+    with internals.quietly():
+        measurement = Measurement(weights)
+        weights[1].data = torch.ones(8, 2)
+        assert measurement.finish()[:, 2].tolist() == [0, 2]

@@ -407,7 +407,10 @@ class quietly:  # noqa: N801
 
 
 class _Guards(threading.local):
-    """To make one takes longer than the ops in it, so each thread keeps its own. None nests."""
+    """To make one takes longer than the ops in it, so each thread keeps its own.
+
+    They are not reentrant, so nothing that is done inside one may enter it again.
+    """
 
     def __init__(self) -> None:
         not_reading = quietly._keys | _excluded_by(_C._AutoDispatchBelowADInplaceOrView)

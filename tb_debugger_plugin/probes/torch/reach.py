@@ -43,6 +43,14 @@ def names_in(code: types.CodeType, operation: str) -> frozenset[str]:
     return frozenset(own.union(*(names_in(each, operation) for each in inner)))
 
 
+def enclosed_by(function: types.FunctionType) -> list[Any]:
+    found = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):
+            found.append(cell.cell_contents)
+    return found
+
+
 def _held_by(item: Any) -> list[Any]:
     kind = type(item)
     if kind in (dict, list, tuple):
@@ -55,10 +63,7 @@ def _held_by(item: Any) -> list[Any]:
         return [item.__func__]
     if kind is types.FunctionType:
         named = [item.__globals__.get(name) for code in users_code(item) for name in code.co_names]
-        for cell in item.__closure__ or ():
-            with contextlib.suppress(ValueError):
-                named.append(cell.cell_contents)
-        return named
+        return named + enclosed_by(item)
     if issubclass(kind, type | types.ModuleType):
         return []
     try:

@@ -418,6 +418,14 @@ def skips_for_a_count():
     _skip_outputs(lambda y: y.isnan().sum().item() > 0)
 
 
+def skips_for_a_share():
+    _skip_outputs(lambda y: torch.stack([y.isinf(), y != y]).float().mean() != 0)
+
+
+def skips_for_an_earlier_answer():
+    _skip_outputs(lambda y: (y.isfinite().sum() < y.numel(), y.abs())[0])
+
+
 def skips_the_last_batch_of_an_epoch():
     model, optimizer = _model()
     for epoch in range(0, 14, 7):

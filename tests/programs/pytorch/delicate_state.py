@@ -100,14 +100,11 @@ def queued_for_a_thread():
     return model, step
 
 
-def array_beside_a_thread():
-    """The array is large, and the thread never uses it."""
+def _beside_a_thread(model, train):
+    """The thread never uses the model."""
 
     def wait(event):
         event.wait()
-
-    def put(model, _):
-        model.state[0] += 1
 
     def step(x, weight):
         done = threading.Event()
@@ -116,11 +113,21 @@ def array_beside_a_thread():
         loss = train(x, weight)
         done.set()
         thread.join()
-        EFFECTS.append(model.state[0].item())
         return loss
 
-    model, train = carrying(np.zeros(1 << 18), lambda _: 0, put)
     return model, step
+
+
+def array_beside_a_thread():
+    def put(model, _):
+        EFFECTS.append(model.state[0].item())
+        model.state[0] += 1
+
+    return _beside_a_thread(*carrying(np.zeros(1 << 18), lambda _: 0, put))
+
+
+def long_table_beside_a_thread():
+    return _beside_a_thread(*in_a_long_table())
 
 
 def array_of_a_thread():

@@ -73,7 +73,7 @@ def outcome(name, mode):
     never = mock.patch.multiple(step_kinds, _FIRST_PASSES=0, _MORE_PASSES=0)
     # As in a step whose tensors are too large to hold.
     no_room = mock.patch.object(backlog, "_MAX_BYTES", -1)
-    not_plain = mock.patch.object(PlainSteps, "_begins_pass", return_value=False)
+    not_plain = mock.patch.object(PlainSteps, "_repeats_last_pass", return_value=False)
     dropped, drop = [], Tape.drop_if_finite
 
     def counted(*arguments):

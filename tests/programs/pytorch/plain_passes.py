@@ -16,6 +16,7 @@ class Output(NamedTuple):
 
 def with_its_own_loss(forward, loss_of=lambda output: output.loss):
     model = Net(forward)
+    model.critic = nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
 
     def step(x, weight):
@@ -31,6 +32,7 @@ def with_its_own_loss(forward, loss_of=lambda output: output.loss):
 def evaluating(forward, before=lambda model, number: None):
     model, numbers = Net(forward).eval(), itertools.count()
     model.scale = nn.Parameter(torch.ones(()))
+    model.register_buffer("mean", torch.zeros(()))
 
     @torch.no_grad()
     def step(x, weight):
@@ -81,9 +83,21 @@ def own_loss_changed_once():
     return with_its_own_loss(forward, loss_of)
 
 
+def backward_for_each_result():
+    def forward(self, x, weight):
+        critic = (self.critic(x).square() * weight).sqrt().mean()  # backward_for_each_result
+        return Output(critic, self.head(self.body(x)).mean())
+
+    def loss_of(output):
+        output.scores.backward()
+        return output.loss
+
+    return with_its_own_loss(forward, loss_of)
+
+
 def _scored(self, x, weight):
     scores = self.head(self.body(x)) * self.scale
-    scores = scores * weight / weight  # evaluated evaluated_after_a_swap
+    scores = scores * weight / weight  # evaluated evaluated_after_a_swap evaluated_in_float8
     return Output(torch.ones(()), scores)
 
 
@@ -99,6 +113,42 @@ def evaluated_after_a_swap():
             model.scale.detach().mul_(2)
 
     return evaluating(_scored, swap)
+
+
+def evaluated_after_an_unseen_write():
+    """The call before the bad one writes a weight."""
+
+    def forward(self, x, weight):
+        if numbers[-1] == BAD_STEP - 1:
+            self.scale.mul_(2)
+        return _scored(self, x, weight)
+
+    numbers = []
+    return evaluating(forward, lambda _, number: numbers.append(number))
+
+
+def evaluated_in_float8():
+    def forward(self, x, weight):
+        loss, scores, _ = _scored(self, x, weight)
+        return Output(loss, scores.to(torch.float8_e4m3fn))
+
+    return evaluating(forward)
+
+
+def evaluated_into_a_buffer():
+    def forward(self, x, weight):
+        self.mean.add_(x.mean() * weight / weight)  # evaluated_into_a_buffer
+        return _scored(self, x, 1)
+
+    return evaluating(forward)
+
+
+def evaluated_into_a_new_buffer():
+    def forward(self, x, weight):
+        self.mean = self.mean + x.mean() * weight / weight  # evaluated_into_a_new_buffer
+        return _scored(self, x, 1)
+
+    return evaluating(forward)
 
 
 def evaluated_into_a_list():
@@ -122,11 +172,19 @@ def evaluation_writes_a_weight():
     return evaluating(forward)
 
 
+def healthy_evaluation_of_classes():
+    def forward(self, x, weight):
+        classes = self.body(x).argmax(1)
+        return Output(classes[0], classes)
+
+    return evaluating(forward)
+
+
 def healthy_evaluation_in_halves():
     """Its scores add up to more than their dtype holds."""
 
     def forward(self, x, weight):
         scores = (self.head(self.body(x)) + 60_000).half()
-        return Output(scores[0, 0], scores)
+        return Output(scores[0, 0], scores, torch.tensor([100_000]))
 
     return evaluating(forward)

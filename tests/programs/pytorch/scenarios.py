@@ -548,7 +548,7 @@ def compiled_with_changes():
     return fit(model, torch.compile(model, backend="eager", fullgraph=True))
 
 
-def _with_compiled_update(loss_of):
+def _with_compiled_update(loss_of, clips=False):
     torch.compiler.reset()
     model = network()
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
@@ -556,6 +556,8 @@ def _with_compiled_update(loss_of):
     # In PyTorch 2.6, a compiled frame stays on its first line.
     @torch.compile(backend="eager")  # in_a_compiled_update
     def update():
+        if clips:
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()  # in_a_compiled_update
 
     def step(x, weight):
@@ -580,6 +582,13 @@ def before_a_compiled_update():
         return (model(x).square() * weight).sqrt().mean()  # before_a_compiled_update
 
     return _with_compiled_update(loss_of)
+
+
+def before_a_compiled_clip():
+    def loss_of(model, x, weight):
+        return (model(x).square() * weight).sqrt().mean()  # before_a_compiled_clip
+
+    return _with_compiled_update(loss_of, clips=True)
 
 
 def in_a_compiled_update():

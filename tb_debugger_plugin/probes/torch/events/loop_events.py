@@ -191,11 +191,18 @@ class LoopEvents:
             self.saver.before_change()
 
     def on_set_mode(self) -> None:
+        """It is called for every module, and on any thread."""
         training, steps = self._training, self._training.steps
         training.rules.modes.was_set = True
         if training.fetches.has_tested and not steps.had_backward and steps.was_training is None:
-            # It may have given up an epoch's last step, which shows only in the validation.
-            steps.was_training = any(each.training for each in training.state.among(steps.called))
+            self._note_mode()
+
+    @shielded
+    def _note_mode(self) -> None:
+        """It may have given up an epoch's last step, which shows only in the validation."""
+        state, steps = self._training.state, self._training.steps
+        if self.is_on_its_thread():
+            steps.was_training = any(each.training for each in state.among(steps.called))
 
     @shielded
     def on_scale(self, loss: Any, scaled: Any) -> None:

@@ -51,12 +51,15 @@ class PlainSteps:
         training, state, names, key = self._training, self._state, self._names, id(module)
         habits, trains = self._tape.habits.get(key), _is_grad_enabled()
         entry = None
-        if habits is not None and self._begins_pass(module, habits, trains):
+        if (
+            habits is not None
+            and self._repeats_last_pass(module, habits, trains)
+            and self._begin_pass(trains)
+        ):
             modes = MODES[trains][_is_inference_mode()]
             with plainly():
                 entry = self._chain.begin_call(module, (args, kwargs), marks(caller), habits, modes)
         if habits is None or entry is None:
-            self._chain.forget_versions()
             return self._events.enter_module(module, args, kwargs, caller)
         self._steps.note_call(key, not trains)
         training.fetches.begin_call()
@@ -135,22 +138,23 @@ class PlainSteps:
 
         return leave
 
-    def _begins_pass(self, module: nn.Module, habits: Habits, trains: bool) -> bool:
-        """If the last pass called this model in the same way, the next has now begun."""
+    def _repeats_last_pass(self, module: nn.Module, habits: Habits, trains: bool) -> bool:
+        """Whether that called this model in the same way, and this call would begin the next."""
         key, training, steps = id(module), self._training, self._steps
         if trains:
             is_next = habits is self._habits and steps.key is TRAIN and steps.had_backward
         else:
-            is_next = (
-                steps.key is EVALUATE and key in training.runs.settled and not steps.had_update
-            )
+            is_next = steps.key is EVALUATE and key in training.runs.settled
         if not (is_next and key in steps.called and module.training is trains):
             return False
         is_inside = self._names.depth or training.is_in_batch or self._state.in_backward
         if is_inside or key in self._events.loops or not self._is_watched():
             return False
-        if internals.is_transforming():
-            return False
+        return not internals.is_transforming()
+
+    def _begin_pass(self, trains: bool) -> bool:
+        """False if the call must go the usual way, which begins the pass if this has not."""
+        training = self._training
         if training.begin_pass_if_alike(trains):
             return True
         if trains or not training.is_calm():

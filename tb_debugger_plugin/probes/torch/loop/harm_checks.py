@@ -21,6 +21,7 @@ from tb_debugger_plugin.probes.torch.model.model_state import ModelState
 from tb_debugger_plugin.probes.torch.model.step_stats import StepStats
 from tb_debugger_plugin.probes.torch.norm import total_norm
 from tb_debugger_plugin.probes.torch.state import Kind, Mode
+from tb_debugger_plugin.probes.torch.tape.entries import last_call
 from tb_debugger_plugin.probes.torch.tracing.dispatch_mode import OpTracer
 from tb_debugger_plugin.probes.torch.tracing.harm_search import HarmSearch
 
@@ -77,7 +78,7 @@ class HarmChecks:
             self._reader.read()
         if self.abandoned_loss() or self._was_given_up_after_harm():
             return True
-        # The program is healthy, and its model must not run twice for the same sign again.
+        # The program is healthy, so a call that gives as few results is not replayed again.
         if refusal:
             self._parts.tape.expect_as_few(refusal)
         return False
@@ -241,7 +242,10 @@ class HarmChecks:
             # Its results are in attributes, so the call has to stay on the tape.
             return None
         self._search.exchange.settle(tensors)
-        if tape.backlog.made.issuperset(map(id, tensors)) and tape.backlog.work:
+        with internals.plainly():
+            call = last_call(tape.entries)
+            written = call.state.written_tensors() if call and call.state else []
+        if not written and tape.backlog.made.issuperset(map(id, tensors)) and tape.backlog.work:
             # Its one number stands for them too. Only if that is not finite do they need their own.
             with internals.plainly(), internals.only_reading():
                 summaries = tape.summarize()
@@ -249,18 +253,29 @@ class HarmChecks:
             if not self._search.provenance.writes.entries and tape.drop_if_finite(numbers):
                 return None
             tape.catch_up()
-        if tape.entries:
-            with internals.quietly():
-                summaries = tape.summarize()
-                places = summaries.add_ranges(tensors)
-                numbers = summaries.read()
-            has_nan = any(math.isnan(numbers[at]) for at in places if at is not None)
-            keep = has_nan and need is Need.ALL_IF_NEW
-            self._reader.read(need if has_nan else Need.IF_NEW, numbers, keep)
+        if tape.entries and not self._read_with(tensors, written, need):
+            return None
         if not self._search.provenance.writes.entries:
             return None
         with internals.quietly():
             return self._search.in_output(output, tracked_only=True)
+
+    def _read_with(self, output: list[torch.Tensor], written: list[Any], need: Need) -> bool:
+        """True if the output holds NaN. No later read could tell how a buffer was spoiled."""
+        with internals.quietly():
+            summaries = self._parts.tape.summarize()
+            places = summaries.add_ranges(output), summaries.add_ranges(written)
+            numbers = summaries.read()
+            has_nan, may_be_spoiled = (
+                any(math.isnan(numbers[at]) for at in each if at is not None) for each in places
+            )
+        if may_be_spoiled and not has_nan and self._verdicts.has_spoiled_state():
+            self._reader.read(Need.FORWARD, numbers)
+            self.check(self._search.in_state, False)
+        else:
+            keep = has_nan and need is Need.ALL_IF_NEW
+            self._reader.read(need if has_nan else Need.IF_NEW, numbers, keep)
+        return has_nan
 
     def _tested_value(self) -> Harm | None:
         tested = self._search.provenance.last_tested if self._has_failed_a_test() else None

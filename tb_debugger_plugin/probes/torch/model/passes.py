@@ -21,6 +21,8 @@ class Passes(StepCounter):
         self.called: set[int] = set()
         # Whether it has called one model twice to train, and whether any pass that trained has.
         self.is_repeated = self.repeats = False
+        # Whether any pass has had two backward passes, which may each be from one result of a call.
+        self.repeats_backward = False
         # Whether its models were training when the program first set their mode after a test.
         self.was_training: bool | None = None
         # Whether all the models that it has called were in evaluation mode.
@@ -66,6 +68,7 @@ class Passes(StepCounter):
         if self.accumulates and not accumulates:
             return False
         restart = accumulates and not self.accumulates
+        self.repeats_backward |= self.had_backward and self.accumulates
         self.had_backward, self.awaits_update = True, not self.had_update
         self.accumulates |= accumulates
         self.repeats |= self.is_repeated

@@ -44,6 +44,8 @@ _TAME = (_MOVERS - _names("constant_pad_nd index_fill scatter index_put _index_p
     "max_pool2d_with_indices_backward hardtanh"
 )
 _UNINITIALIZED = _names("empty empty_like empty_strided new_empty new_empty_strided empty_permuted")
+# Those by which a program can test for NaN or infinity.
+_COMPARISONS = _names("isnan isinf isposinf isneginf isfinite eq ne lt")
 _ARRIVALS = _names("lift_fresh lift_fresh_copy")
 # Their first argument gives a shape or a place, and its elements are not read.
 _IGNORES_FIRST = _names("copy fill zero normal uniform bernoulli random exponential")
@@ -76,7 +78,7 @@ class Operator:
         *("arrives", "bare", "call", "carries", "fragile", "function", "listwise", "names"),
         *("pointwise", "real", "silent", "tame", "type", "uninitialized", "unread", "written"),
         *("aliases", "collective", "draws", "fetches", "opaque", "only_reads", "is_label"),
-        "scratch",
+        *("compares", "scratch"),
     )
 
     def __init__(self, real: Any) -> None:
@@ -106,6 +108,7 @@ class Operator:
         self.arrives = base in _ARRIVALS
         # It gives a number to Python. `numpy` shows only as `detach`.
         self.fetches = base in ("_local_scalar_dense", "is_nonzero", "item", "detach")
+        self.compares = base in _COMPARISONS
         self.uninitialized = base in _UNINITIALIZED
         # The slots of outputs that it fills only in part, so the rest is whatever the memory held.
         self.scratch = (1,) if base == "_ctc_loss" else ()

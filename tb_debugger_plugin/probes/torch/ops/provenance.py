@@ -267,7 +267,7 @@ class Provenance:
         """A replay gave `source` where the real run gave `tensor`, so they have one origin."""
         operand = self.operand(source, site)
         alike = View.of(source) == View.of(tensor) and source.device == tensor.device
-        if alike and torch.equal(source.isfinite(), tensor.isfinite()):
+        if alike and torch.equal(*(elements.real(each).isfinite() for each in (source, tensor))):
             self.writes.set(tensor, operand.writes)
         else:
             self.arrive(site, tensor, Origin.COMPUTED, function, (operand,), IndexMap())

@@ -84,7 +84,17 @@ class Region:
         places = tensors.keys() if self._written is None else self._written & tensors.keys()
         dense = (i for i in places if elements.readable(tensors[i]) is tensors[i])
         fitting = smallest_within({i: tensors[i].nbytes for i in sorted(dense)}, _MAX_COPIED_BYTES)
-        return {i: tensors[i].clone() for i in fitting}
+        return {i: self._clone(tensors[i]) for i in fitting}
+
+    def _clone(self, tensor: Tensor) -> Tensor:
+        """It has the same provenance, so no chain shows that it was made."""
+        parts = self._tracer.parts
+        with internals.quietly():
+            copy = tensor.clone()
+            if parts.provenance.holds(tensor):
+                site = OpRun(self._op(Phase.FORWARD, ()), parts.steps.number)
+                parts.provenance.hand_over(site, "clone", tensor, copy)
+        return copy
 
     def _after(self, args: Sequence[Any], outputs: Any, written: dict[int, Tensor | None]) -> None:
         """`written` has what each such input held before, if that was copied."""
@@ -101,7 +111,7 @@ class Region:
         if bad:
             again: list[Any] = []
             with self._looking_inside(modes, inputs, results):
-                copies = [each.copy() for each in inputs]
+                copies = [each.copy(self._clone) for each in inputs]
                 pairs = zip(copies, inputs, strict=True)
                 again = self(*copies) + [copy for copy, each in pairs if each.written]
             self._relay(op, [(t, again[i : i + 1]) for i, t in bad.items()])
@@ -137,7 +147,7 @@ class Region:
                 return
             again: Sequence[Any] = ()
             with self._looking_inside(modes, inputs, list(bad.values())):
-                copies = [each.copy() for each in inputs]
+                copies = [each.copy(self._clone) for each in inputs]
                 outputs = self(*copies)
                 pairs = [(outputs[i], given[n]) for i, n in places.items() if given[n] is not None]
                 leaves = [each for each in copies if getattr(each, "requires_grad", False)]
@@ -207,14 +217,15 @@ class _Input:
         item = item if earlier is None else earlier
         self._item = item.detach() if isinstance(item, Tensor) else item
 
-    def copy(self) -> Any:
+    def copy(self, clone: Callable[[Tensor], Tensor]) -> Any:
         """It shares the input's memory, and so its provenance, unless the region writes it."""
         if not isinstance(self._item, Tensor):
             return self._item
         tensor = self._item.detach()
         if self.written:
             # If what it held is lost, its finite part is the nearest thing to run on.
-            return tensor.nan_to_num(0, 0, 0) if tensor.is_floating_point() else tensor.clone()
+            is_guess = self.is_lost and tensor.is_floating_point()
+            return tensor.nan_to_num(0, 0, 0) if is_guess else clone(tensor)
         return tensor.requires_grad_(self._needs_gradient)
 
 

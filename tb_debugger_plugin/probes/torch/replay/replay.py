@@ -181,6 +181,9 @@ class Replay:
         with self._watching(entry, function), entry.modes.in_force():
             output = _call(function, args, kwargs)
         with internals.quietly():
+            is_unsure = entry.state and not entry.state.has_same_versions()
+            if is_unsure and any(map(self._undo.was_written, _weights_of(function))):
+                raise CannotReplay(Failure.CHANGED)
             for real, replayed in self._escapes.found():
                 stand_ins.note_escaped(real, replayed)
                 self._pairs.append((replayed, real, entry.op))
@@ -222,6 +225,11 @@ class Replay:
         assert state
         if not state.has_same_weights(module, self._stand_ins.real_weight):
             return False
+        if not state.has_same_versions():
+            # If they are from an earlier call, the replay will show whether this one writes.
+            if not state.has_old_versions or any(map(elements.bad_kinds, _weights_of(module))):
+                return False
+            self.exactness.inexact_steps.add(entry.step)
         # They move a little at every call, so the next call's weights will nearly do.
         if any(map(elements.bad_kinds, uncopied := state.uncopied_weights())):
             return False
@@ -321,6 +329,10 @@ class Replay:
         if not is_same and elements.bad_kinds(source) and elements.bad_kinds(target):
             site = OpRun(op, self._parts.steps.number)
             provenance.hand_over(site, op.name.rpartition("/")[2], source, target)
+
+
+def _weights_of(model: nn.Module) -> list[Tensor]:
+    return elements.all_floats(model.parameters())
 
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -65,7 +65,7 @@ class Surroundings(contextlib.ExitStack):
         self._copied: set[int] = set()
         self._classes: set[type] = set()
         # To put these back would undo what another thread does meanwhile.
-        self._shared, self._near_threads = used_by_other_threads()
+        self._shared = used_by_other_threads()
         self._room = _MAX_ARRAY_BYTES
 
     def add(self, item: Any, depth: int = _MAX_NESTING) -> None:
@@ -96,16 +96,17 @@ class Surroundings(contextlib.ExitStack):
             return
         if containers.size_of(item) is not None:
             self._add_container(item, depth)
-        is_open = id(item) not in self._near_threads and containers.is_data(item)
+        is_open = id(item) not in self._shared.near and containers.is_data(item)
         fields = containers.fields_of(item) if is_open or containers.is_own_object(item) else None
         if fields is not None:
             self._add_container(fields, depth)
             self._add_methods(type(item), depth)
 
-    def _add_all(self, items: Iterable[Any], depth: int) -> None:
+    def _add_all(self, items: Iterable[Any], depth: int, container: Any = None) -> None:
         listed = list(items)
         # A long one may be a data set, which a loader's thread is reading.
-        has_room = len(self._seen) + len(listed) <= _MAX_VISITS and not self.has_other_threads
+        is_read = self._shared.may_reach(items if container is None else container)
+        has_room = len(self._seen) + len(listed) <= _MAX_VISITS and not is_read
         for each in listed if len(listed) <= containers.MAX_ITEMS or has_room else ():
             self.add(each, depth)
 
@@ -138,7 +139,7 @@ class Surroundings(contextlib.ExitStack):
     def _add_array(self, array: Any) -> None:
         is_small = array.nbytes <= containers.SMALL_ARRAY_BYTES and len(self._copied) < _MANY_ARRAYS
         size = 0 if is_small else array.nbytes
-        is_threads = size and id(array) in self._near_threads
+        is_threads = size and id(array) in self._shared.near
         if containers.is_private(array) and size <= self._room and not is_threads:
             self._room -= size
             self._copied.add(id(array))
@@ -148,7 +149,7 @@ class Surroundings(contextlib.ExitStack):
         saved = containers.copy_of(container)
         self._held.append((container, saved))
         self.callback(containers.put_back, container, saved)
-        self._add_all(containers.items_in(saved), depth - 1)
+        self._add_all(containers.items_in(saved), depth - 1, container)
         if type(saved) is dict:
             containers.put_back(container, {key: self.guarded(x) for key, x in saved.items()})
 
@@ -192,7 +193,7 @@ class Surroundings(contextlib.ExitStack):
             return Tripwire(item)
         is_open = issubclass(type(item), np.ndarray) and item.flags.writeable
         # A thread that got the view would die of it.
-        if is_open and not (id(item) in self._copied or self.has_other_threads):
+        if is_open and not (id(item) in self._copied or self._shared.may_reach(item)):
             item = item.view()
             item.flags.writeable = False
         return item
@@ -200,11 +201,11 @@ class Surroundings(contextlib.ExitStack):
     @property
     def has_other_threads(self) -> bool:
         """That run the program's own code."""
-        return bool(self._shared)
+        return bool(self._shared.named)
 
     def is_shared(self, item: Any) -> bool:
         """Whether another thread may be using it, so that it is left alone."""
-        return id(item) in self._shared
+        return id(item) in self._shared.named
 
 
 def _is_iterator(item: Any) -> bool:

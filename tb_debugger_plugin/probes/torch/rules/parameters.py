@@ -45,7 +45,9 @@ class Measurement:
 
         A share of nothing is NaN.
         """
-        before, after = self._before, _samples(map(_stacked, self._batches))
+        # An update may give a parameter another shape.
+        parts = ([x] if len(set(map(_KIND, x))) == 1 else [[y] for y in x] for x in self._batches)
+        before, after = self._before, _samples(map(_stacked, itertools.chain(*parts)))
         unchanged = ((before == after) & self._moving).sum(1) / self._moving.sum(1)
         sizes = (each.square().mean(1).sqrt() for each in (before, after - before))
         columns = self._norms, *sizes, checksums(after), unchanged, self._dead

@@ -87,8 +87,8 @@ class Backlog:
         return self._room >= 0
 
     def add_links(self, results: list[Tensor]) -> bool:
-        """As `add`, for a `Chain`, and nothing else is let in afterwards. False if they are not."""
-        # With a graph, views go on the tape and NumPy cannot have them, so `made` can do without.
+        """Hold the results of a `Chain`'s entry, and then close. False if they cannot be held."""
+        # They are left out of `made`. That is for tensors with no graph, which NumPy may write.
         room = self._room
         for each in results:
             if each.is_leaf or each.is_sparse or not (each.is_cpu or each.is_cuda):
@@ -102,11 +102,13 @@ class Backlog:
 
     def total_of(self, results: list[Tensor]) -> float:
         """It is finite only if they are, and would have fitted. It reads the device."""
+        numbers = [each for each in results if each.dtype in FLOATS]
         try:
-            fits = sum(map(_BYTES, results)) <= self._room
-            if fits and (results[0].is_cpu or results[0].is_cuda) and _have_memory(results):
+            if not numbers or sum(map(_BYTES, numbers)) > self._room:
+                return math.nan if numbers else 0
+            if (numbers[0].is_cpu or numbers[0].is_cuda) and _have_memory(numbers):
                 with internals.only_reading():
-                    flat = internals.flatten(results)
+                    flat = internals.flatten(numbers)
                     wide = torch.float32 if flat.dtype is torch.float16 else None
                     return abs(flat.sum(dtype=wide).item())
         except RuntimeError:

@@ -31,9 +31,6 @@ from tb_debugger_plugin.probes.torch.tape.tape import Tape
 E = TypeVar("E", bound=Entry)
 
 _FORWARD, _TRAINING = Phase.FORWARD, MODES[True][False]
-# Between two calls that evaluate, only those calls can write a weight unseen. If one does, a replay
-# is refused until the weights' versions are read again, which is after this many.
-_MAX_REUSES = 15
 _DEVICE = attrgetter("device")
 
 
@@ -47,13 +44,9 @@ class Chain:
     def __init__(self, tape: Tape, steps: Passes, names: OpNames) -> None:
         self._tape, self._backlog, self._linker = tape, tape.backlog, tape.linker
         self._steps, self._names = steps, names
-        # Of an evaluating model, with the backlog's `closings` then, and how often they served.
+        # Those of the last call. They hold until the backlog closes or the program trains.
         self._versions: WeightVersions | None = None
-        self._closings = self._reuses = 0
-
-    def forget_versions(self) -> None:
-        """Call it before any call of a model that is no part of a chain."""
-        self._versions = None
+        self._read_at: tuple[int, int] | None = None
 
     def begin_call(
         self, model: nn.Module, given: Any, marks: Sequence[Mark], habits: Habits, modes: Modes
@@ -63,13 +56,12 @@ class Chain:
         if needs_more or backlog.holds_graph or not backlog.is_open:
             return None
         held = backlog.admit([*args, *kwargs.values()] if kwargs else args, False)
-        self._reuses += 1
-        if modes.with_gradients or self._reuses > _MAX_REUSES or self._closings != backlog.closings:
-            self._versions, self._closings, self._reuses = None, backlog.closings, 0
-        if held is None or (state := tape.saver.begin_call(model, habits, self._versions)) is None:
+        now = None if modes.with_gradients else (backlog.closings, self._steps.gradient_step)
+        known = self._versions if now and now == self._read_at else None
+        if held is None or (state := tape.saver.begin_call(model, habits, known)) is None:
             tape.catch_up()
             return None
-        self._versions = state.versions
+        self._versions, self._read_at = state.versions, now
         entry = self._entry(CallEntry, marks, modes)
         entry.label, entry.function, entry.state = type(model).__name__, weakref.ref(model), state
         entry.scope, entry.held, entry.given = ROOT, held, (held, versions_of(held))
@@ -95,6 +87,7 @@ class Chain:
         """Ends a call without gradients, and reads the device. False if that stays on the tape."""
         tape, results = self._tape, self._results(entry, output)
         is_alone = results and len(tape.entries) == 1
+        is_alone = is_alone and not (entry.state and entry.state.written_tensors())
         if is_alone and tape.drop_if_finite([self._backlog.total_of(results)]):
             return True
         # Or the backlog would be read once more, to no purpose.

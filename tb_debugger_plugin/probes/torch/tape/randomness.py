@@ -125,5 +125,5 @@ class Modes(NamedTuple):
             yield
 
 
-# Without autocast, by their first two fields.
+# Those without autocast, as `MODES[with_gradients][is_inference]`.
 MODES = [[Modes(a, b) for b in (False, True)] for a in (False, True)]

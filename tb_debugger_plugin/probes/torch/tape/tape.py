@@ -254,7 +254,10 @@ class Tape:
         results = output if type(output[0]) is Tensor else results_in(output[0])
         entry.returned = len(results)
         backlog.work.append((self.linker.end_call, entry, results, written))
-        if held is None or written or not backlog.is_open:
+        is_divided = (
+            self._steps.repeats_backward and len(results) > 1 and entry.modes.with_gradients
+        )
+        if held is None or written or is_divided or not backlog.is_open:
             self.catch_up()
         elif type(entry) is BackwardEntry:
             backlog.flow.append((held, None))
@@ -351,8 +354,8 @@ class Tape:
 
     def cut(self, keep: bool = False, was_finite: bool = False) -> None:
         """It has been read. Only what is behind a graph that may yet be differentiated stays."""
-        step = self._steps.number
-        self.entries = self.unread if keep else slices.behind_live_graphs(self.entries, step)
+        when = self._steps.number, self._steps.repeats_backward
+        self.entries = self.unread if keep else slices.behind_live_graphs(self.entries, *when)
         self._carried, self.linker.has_changes = len(self.entries), False
         self._called, self._held = set(), []
         self.tensors.keep_only(self.entries)

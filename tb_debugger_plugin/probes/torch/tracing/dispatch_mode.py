@@ -26,7 +26,7 @@ from tb_debugger_plugin.probes.torch.ops.op_names import MAX_LOGGED
 from tb_debugger_plugin.probes.torch.ops.operators import KNOWN, Operator, learn
 from tb_debugger_plugin.probes.torch.state import Kind, Mode, Stage
 from tb_debugger_plugin.probes.torch.tape.entries import OpEntry
-from tb_debugger_plugin.probes.torch.tracing.fetches import Fetches, ends_in_test
+from tb_debugger_plugin.probes.torch.tracing.fetches import Fetches
 from tb_debugger_plugin.probes.torch.tracing.op_checks import NOTHING_SAVED, OpChecks
 from tb_debugger_plugin.probes.torch.tracing.parts import Parts
 
@@ -64,6 +64,7 @@ class OpTracer(internals.DispatchMode):
         # It is given the arguments and the results of each traced op.
         self.listener: Callable[[Sequence[Any], Sequence[Any]], None] | None = None
         self.fetches = Fetches()
+        self._answers = self.fetches.answers.entries
         # Whether it has met a collective or a distributed tensor. Until then they cost nothing.
         self._is_distributed = False
         self._state, self._alarm, self._inspector = parts.state, parts.alarm, parts.inspector
@@ -102,6 +103,8 @@ class OpTracer(internals.DispatchMode):
                 if operator.fetches:
                     self._after_fetch(args[0], out)
                 if after is not None:
+                    if (operator.compares or self._answers) and not self.parts.steps.had_backward:
+                        self.fetches.follow(operator, args, out)
                     self.after_op(after, operator, args, kwargs, out)
             except BaseException as error:
                 self.parts.boundary.fail(error)
@@ -211,7 +214,7 @@ class OpTracer(internals.DispatchMode):
         fetches = self.fetches
         fetches.has_fetched = True
         is_real = steps.key is TRAIN and not self._state.is_replaying
-        if is_real and isinstance(value, int) and ends_in_test(self._names.log):
+        if is_real and isinstance(value, int) and fetches.is_answer(tensor):
             fetches.note_answer(frames.mark(_frame(2)), bool(value))
         is_bad = type(value) is float and not math.isfinite(value)
         fetches.has_bad_number |= is_bad

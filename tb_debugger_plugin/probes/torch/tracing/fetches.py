@@ -1,17 +1,17 @@
 """Tells from the single numbers that a program fetches whether it may be giving a step up."""
 
-import itertools
+import math
 from collections.abc import Sequence
+from typing import Any
+
+import torch
 
 from tb_debugger_plugin.probes.support.frames import Mark
-from tb_debugger_plugin.probes.torch.ops.op_names import Entry
+from tb_debugger_plugin.probes.torch import elements
+from tb_debugger_plugin.probes.torch.memory import ByMemory
+from tb_debugger_plugin.probes.torch.ops.operators import Operator
 
 _MAX_PLACES = 1_024
-# They make one answer of a test's many.
-_REDUCTIONS = {"any", "all", "sum", "count_nonzero", "gt", "to_copy"}
-_REDUCTIONS |= {f"{kind}_{x}" for kind in ("logical", "bitwise") for x in ("not", "or", "and")}
-# The ops of each test. The third is `isfinite`, whose order is up to the C++ compiler.
-_TESTS = {"isnan"}, {"isinf"}, {"abs", "ne", "eq", "mul"}
 
 
 class Fetches:
@@ -26,9 +26,23 @@ class Fetches:
         # By the place of such a test: its latest answer in this step, and its usual ones.
         self.latest: dict[Mark, bool] = {}
         self._usual: dict[Mark, set[bool]] = {}
+        # The results of such tests, and what has been worked out from those alone.
+        self.answers = ByMemory[bool]()
 
     def begin_call(self) -> None:
         self.has_fetched = self.has_bad_number = self.has_tested = self.is_unusual = False
+        self.answers.entries.clear()
+
+    def follow(self, operator: Operator, args: Sequence[Any], out: Any) -> None:
+        """Call it after each op that `compares`, and after every op while there are `answers`."""
+        given = list(elements.tensors_in(args))
+        others = [each for each in given if not self.is_answer(each)]
+        is_derived = len(others) < len(given) and all(x.dtype is torch.bool for x in others)
+        if (is_derived or _is_test(operator, args)) and _is_dense(out):
+            self.answers.set(out, True)
+
+    def is_answer(self, tensor: torch.Tensor) -> bool:
+        return _is_dense(tensor) and bool(self.answers.get(tensor))
 
     def note_answer(self, place: Mark | None, answer: bool) -> None:
         """Of a test for NaN or infinity."""
@@ -44,8 +58,12 @@ class Fetches:
                 self._usual.setdefault(place, set()).add(answer)
 
 
-def ends_in_test(log: Sequence[Entry]) -> bool:
-    """Whether the latest ops sum up a test for NaN or infinity."""
-    ops = (each[0].function for each in reversed(log))
-    last = list(itertools.islice(itertools.dropwhile(_REDUCTIONS.__contains__, ops), 4))
-    return any(set(last[: len(each)]) == each for each in _TESTS)
+def _is_dense(item: Any) -> bool:
+    return item is not None and elements.readable(item) is item
+
+
+def _is_test(operator: Operator, args: Sequence[Any]) -> bool:
+    """`isfinite` mostly comes as `x == x` and `abs(x) != inf`."""
+    if not operator.compares:
+        return False
+    return len(args) == 1 or args[1] is args[0] or (type(args[1]) is float and math.isinf(args[1]))

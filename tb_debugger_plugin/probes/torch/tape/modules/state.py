@@ -78,7 +78,7 @@ class Outline(NamedTuple):
         return [each for each in weights if id(each) not in written]
 
     def sum_of_versions(self) -> int:
-        # To copy the list fetches all of them from memory at once, and not one after the other.
+        # The copy touches them all in one tight loop, so their cache misses overlap.
         return sum(internals.versions_of(self.counters[:])) if self.counters else 0
 
     def with_counters(self, root: nn.Module) -> "Outline":
@@ -97,16 +97,27 @@ class ModuleState:
     """A model's small buffers and what it is known to write, and after `save` its attributes."""
 
     __slots__ = (
-        *("_tensors", "_copies", "_forwards", "_layouts", "_values", "_weights"),
-        *("contents", "has_ended", "is_saved", "outline", "versions"),
+        *(
+            "_tensors",
+            "_tensor_versions",
+            "_copies",
+            "_forwards",
+            "_layouts",
+            "_values",
+            "_weights",
+        ),
+        *("contents", "has_ended", "has_old_versions", "is_saved", "outline", "versions"),
     )
 
     def __init__(self, outline: Outline, versions: WeightVersions | None = None) -> None:
         self.outline, self.is_saved, self.has_ended = outline, False, False
         self._values: Sequence[tuple[Any, ...]] = ()
         # The call itself may write a weight, and no hook hears of that.
-        is_known = versions is not None and versions[0] is outline
-        self.versions = versions if versions and is_known else (outline, outline.sum_of_versions())
+        old = versions if versions and versions[0] is outline else None
+        self.versions, self.has_old_versions = (
+            old or (outline, outline.sum_of_versions()),
+            bool(old),
+        )
         self._tensors: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
         for reference, are_changing in outline.with_buffers:
             for name, buffer in getattr(reference(), "_buffers", {}).items():
@@ -115,6 +126,7 @@ class ModuleState:
         for reference, name, is_copied in outline.written:
             if is_copied and (weight := _own_weight(reference(), name)) is not None:
                 self._tensors.append((reference, name, weight))
+        self._tensor_versions = internals.versions_of(list(map(_TENSOR, self._tensors)))
         self.contents: list[Contents] = []
         written = self._save_contents() if outline.variables else ()
         self._copies = self._copy_tensors(written) if self._tensors or written else ()
@@ -157,14 +169,27 @@ class ModuleState:
         )
         return sum(sizes) + sum(flat.nbytes for _, _, flat in self._copies)
 
+    def has_same_versions(self) -> bool:
+        """Of the weights that it does not always write."""
+        return self.outline.sum_of_versions() == self.versions[1]
+
     def has_same_weights(self, root: nn.Module, get: _GetWeight) -> bool:
-        """But for those that it always writes."""
-        if self.outline.sum_of_versions() != self.versions[1]:
-            return False
+        """Since `save`, and but for those that it always writes."""
         modules = internals.module_tree(root)
         found = (get(each, name) for each in modules for name in internals.own_tensors(each)[0])
         weights = self.outline.without_written([each for each in found if each is not None], get)
         return _fingerprint(modules, weights) == self._weights
+
+    def written_tensors(self) -> list[Tensor]:
+        """Of those that were copied, what has since been written by an op, or put in its place."""
+        found = []
+        for (reference, name, old), version in zip(
+            self._tensors, self._tensor_versions, strict=True
+        ):
+            now = getattr(reference(), "_buffers", {}).get(name, old) if self.is_saved else old
+            if now is not old or internals.version(old) != version:
+                found.append(now)
+        return found
 
     def uncopied_weights(self) -> list[Tensor]:
         """Those that the call wrote, and that were too large to copy."""
