@@ -1,8 +1,11 @@
 """Chooses the line of a library at which an op ran, among the frames below the user's own."""
 
 import ast
+import contextlib
 import functools
+import io
 import re
+import tokenize
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -51,7 +54,8 @@ class _Source:
         first = last = frame.line
         if nodes and not hasattr(nodes[-1], "body"):
             first, last = nodes[-1].lineno, nodes[-1].end_lineno or last
-        text = " ".join(each.strip() for each in self._lines(frame.file)[first - 1 : last])
+        lines = [each.strip() for each in self._lines(frame.file)[first - 1 : last]]
+        text = " ".join(filter(None, _without_comments(lines) if len(lines) > 1 else lines))
         text = re.sub(r"(?<=[(\[]) |,? (?=[)\]])", "", text)
         return text if len(text) <= _MAX_SOURCE else text[: _MAX_SOURCE - 1] + "…"
 
@@ -81,6 +85,14 @@ class _Source:
         except (SyntaxError, ValueError, RecursionError):
             return []
         return [each for each in ast.walk(tree) if isinstance(each, ast.stmt)]
+
+
+def _without_comments(lines: list[str]) -> list[str]:
+    tokens = tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline)
+    starts: dict[int, int] = {}
+    with contextlib.suppress(SyntaxError, tokenize.TokenError):
+        starts.update(each.start for each in tokens if each.type == tokenize.COMMENT)
+    return [line[: starts.get(number)].rstrip() for number, line in enumerate(lines, 1)]
 
 
 def _caller(frames: Stack, source: _Source) -> str:

@@ -6,7 +6,8 @@ SITE = "/envs/torch/lib/python3.11/site-packages/"
 LOSS, TORCH = f"{SITE}lib/losses.py", f"{SITE}torch/nn/modules/loss.py"
 FILES = {
     "train.py": "criterion(x, y)\nnn.MSELoss()(x, y)\nF.mse_loss(x, y)",
-    LOSS: "def helper(x):\n  return F.mse_loss(\n    x,\n    0,\n  )\ndef MyLoss(x):\n  helper(x)",
+    LOSS: "def helper(x):\n  return F.mse_loss(\n    x,  # why\n    0,\n  )\n"
+    "def MyLoss(x):\n  helper(x)",
     TORCH: "class MSELoss:\n  def forward(self, x, y):\n    return F.mse_loss(x, y)",
 }
 FUNCTIONAL = Frame(f"{SITE}torch/nn/functional.py", 1, "mse_loss", True)

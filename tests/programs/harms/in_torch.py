@@ -559,6 +559,46 @@ def every_label_ignored():
     _train([BAD], loss_of=loss_of)
 
 
+def validation_with_every_label_ignored():
+    @torch.inference_mode()
+    def validate(model, is_bad):
+        labels = torch.full((8,), -100 * is_bad)
+        nn.functional.cross_entropy(model(torch.randn(8, 4)), labels).item()  # labels
+
+    _train(between=validate)
+
+
+def validation_of_one_token():
+    """As T5 does, it takes the log of each distance, and does not use that of 0."""
+
+    def validate(model, _):
+        distances = torch.zeros(1, 1)
+        buckets = torch.where(distances < 1, 0, (distances.log() / 2).long())
+        (model(torch.randn(1, 4)) + buckets).argmax().item()
+
+    _train(between=validate)
+
+
+def validation_loss_with_an_axis():
+    def validate(model, is_bad):
+        target = torch.full((1,), float(not is_bad))
+        (model(torch.randn(4))[:1].abs() / target).item()  # relative
+
+    _train(between=validate)
+
+
+def sparse_gradients_of_two_calls():
+    torch.manual_seed(0)
+    table = nn.Embedding(50, 4, sparse=True)
+    optimizer = torch.optim.SGD(table.parameters(), 0.01)
+    for step in range(12):
+        first = table(torch.arange(4))
+        second = table(torch.tensor([9, 8, 2 if step == BAD else 7, 6]))
+        optimizer.zero_grad()
+        (first - second).square().sum(1).sqrt().mean().backward()  # root
+        optimizer.step()
+
+
 def weighted_half_loss():
     def loss_of(model, is_bad):
         loss = (model(torch.randn(8, 4)).mean() + 400 * is_bad).half()

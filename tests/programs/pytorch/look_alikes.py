@@ -84,6 +84,24 @@ def stale_gradients_cleared_by_the_wrong_optimizer():
     train(body, lambda x, y: F.cross_entropy(head(body(x)), y), optimizer=first, after=second.step)
 
 
+def _sparse(clear):
+    table, head = nn.Embedding(WORDS, 6, sparse=True), mlp()
+    own = torch.optim.SparseAdam(table.parameters())
+
+    def loss_of(_, y):
+        return F.cross_entropy(head(table(y)), y)
+
+    train(head, loss_of, after=lambda: (own.step(), clear(own)))
+
+
+def stale_gradients_that_are_sparse():
+    _sparse(clear=lambda _: None)
+
+
+def healthy_sparse_gradients_that_are_zeroed():
+    _sparse(clear=lambda optimizer: optimizer.zero_grad(set_to_none=False))
+
+
 def no_gradient_through_data():
     train(two_parts(lambda body, x: body(x).data))
 

@@ -147,7 +147,8 @@ def is_negative_by_rounding(case: Case) -> bool:
 
 def counts_nothing(case: Case) -> bool:
     """If it is so from the first step, all batches may be, and to skip them is to learn nothing."""
-    if "nll_loss" in case.function:
+    # Under `inference_mode`, PyTorch does not take `cross_entropy` apart.
+    if "nll_loss" in case.function or case.function == "cross_entropy_loss":
         return _ignores_every_label(case) and bool(case.history)
     total, count = case.operand(0), case.operand(1)
     if not (_is_zero_by_zero(case) and case.phase is Phase.FORWARD):

@@ -27,7 +27,8 @@ def check(step: Step, run: Run) -> Fault | None:
         culprit.op,
         f"the prediction at position {seen.earlier} depends on the token at position {seen.later}",
         "The model can read the token to predict. Its loss falls, and it cannot generate.",
-        "Give attention a causal mask. Pad a convolution on the left only, and run an RNN one way.",
+        "Give attention a causal mask, of booleans: one of 0.0 and 1.0 may only be added to the "
+        "scores. Pad a convolution on the left only, and run an RNN one way.",
         notes=[f"The first op that mixes positions is `{culprit.function}`."],
     )
 

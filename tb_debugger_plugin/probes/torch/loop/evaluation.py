@@ -35,6 +35,9 @@ class Evaluation:
         """Among the single numbers of this pass."""
         parts, skips = self._tracer.parts, self._reporter.skips
         writes = [w for w in parts.provenance.scalars if w.occurrence.step == parts.steps.number]
+        if not self._tracer.fetches.has_bad_number:
+            # One with axes may be any tensor inside a model, for a single sample or token.
+            writes = [each for each in writes if not each.snapshot.shape]
         trails = [
             each for each in map(trace_write, writes) if each and not skips.is_aftermath(each)
         ]

@@ -174,6 +174,11 @@ class Operator:
 
     def index_map(self, bound: Mapping[str, Any]) -> index_maps.IndexMap:
         base = self.bare
+        if any(
+            isinstance(x, torch.Tensor) and x.layout is not torch.strided for x in bound.values()
+        ):
+            # The stored values of two sparse tensors do not line up.
+            return index_maps.IndexMap()
         if base == "where":
             return index_maps.Selected("condition", "self", "other")
         if base == "masked_fill":

@@ -11,8 +11,9 @@ from tb_debugger_plugin.probes.torch.rules.parameters import samples_of
 
 
 def can_follow(gradient: Tensor) -> bool:
-    """Not so one that is sharded, sparse or freed."""
-    return elements.floats(gradient) is gradient and gradient.numel() > 0
+    """Not so one that is sharded or freed."""
+    values = elements.floats(gradient)
+    return values is not None and (values is gradient or gradient.is_sparse) and values.numel() > 0
 
 
 class UsedGradient:
@@ -54,10 +55,12 @@ class UsedGradient:
 
     def _note(self, gradient: Tensor) -> None:
         self._gradient, self._version = weakref.ref(gradient), internals.version(gradient)
-        self._signs = samples_of([gradient]).sign()
+        self._signs = None if gradient.is_sparse else samples_of([gradient]).sign()
 
     def _kept_in(self, gradient: Tensor) -> Tensor:
         """A write through `data` changes no version. Clipping and unscaling change no sign."""
+        if self._signs is None:
+            return internals.stored_values(gradient).any() & self._is_kept
         has_turned = (samples_of([gradient]) * self._signs < 0).any()
         return gradient.any() & ~has_turned & self._is_kept
 
