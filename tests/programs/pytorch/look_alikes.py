@@ -258,6 +258,28 @@ def future_leak_by_an_lstm():
     train_speaker(speaker(lambda m, x: m.rnn(x)[0], rnn=rnn))
 
 
+def _routed(m, x):
+    """Tokens are sorted by their expert, and split by counts that Python has."""
+    tokens = x.flatten(0, 1)
+    gates, chosen = m.router(tokens).softmax(1).max(1)
+    order = chosen.argsort()
+    parts = tokens[order].split(chosen.bincount(minlength=8).tolist())
+    results = torch.cat([expert(part) for expert, part in zip(m.experts, parts, strict=True)])
+    return (results[order.argsort()] * gates[:, None]).view_as(x)
+
+
+def _experts():
+    return {"router": nn.Linear(8, 8), "experts": nn.ModuleList(nn.Linear(8, 8) for _ in range(8))}
+
+
+def healthy_experts_behind_a_sort():
+    train_speaker(speaker(_routed, **_experts()))
+
+
+def future_leak_before_experts():
+    train_speaker(speaker(lambda m, x: _routed(m, attend(x)), **_experts()))
+
+
 def label_shift_by_two():
     train_speaker(speaker(lambda m, x: attend(x, is_causal=True)), shift=2)
 

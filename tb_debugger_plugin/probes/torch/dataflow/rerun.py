@@ -18,6 +18,7 @@ from tb_debugger_plugin.probes.torch.tape.randomness import RandomState
 Change: TypeAlias = tuple[Use, int, Callable[[Tensor], Tensor]]
 # In bytes. A copy begins where an element of any dtype could.
 _WIDEST_ITEM = 16
+_CHOICES = frozenset(("topk", "sort", "argsort", "argmax", "max", "multinomial"))
 
 
 class CannotRerun(Exception):  # noqa: N818
@@ -50,6 +51,8 @@ def differences(wanted: Use, change: Change) -> tuple[Tensor, list[tuple[Node, f
         for node in nodes:
             for run in runs:
                 run.run(node)
+            if node.operator.function in _CHOICES:
+                _keep_choices(node, *runs)
             if (output := node.outputs[0]) and output.view.nbytes:
                 old, new = (run.tensor(output) for run in runs)
                 if node.operator.function == "batch_norm":
@@ -61,6 +64,13 @@ def differences(wanted: Use, change: Change) -> tuple[Tensor, list[tuple[Node, f
         old, new = (run.tensor(wanted) for run in runs)
         difference = (new - old).abs_().nan_to_num_(0, 0, 0)
     return difference, [(node, float(share)) for node, share in shares.items()]
+
+
+def _keep_choices(node: Node, old: "_Run", new: "_Run") -> None:
+    """A router's must stay, since the ops after it have each expert's count as a plain number."""
+    for use in node.outputs:
+        if use and use.view.nbytes and use.view.dtype is torch.int64:
+            new.tensor(use).copy_(old.tensor(use))
 
 
 @contextlib.contextmanager
