@@ -51,11 +51,7 @@ class PlainSteps:
         training, state, names, key = self._training, self._state, self._names, id(module)
         habits, trains = self._tape.habits.get(key), _is_grad_enabled()
         entry = None
-        if (
-            habits is not None
-            and self._repeats_last_pass(module, habits, trains)
-            and self._begin_pass(trains)
-        ):
+        if habits and self._repeats_last_pass(module, habits, trains) and self._begin_pass(trains):
             modes = MODES[trains][_is_inference_mode()]
             with plainly():
                 entry = self._chain.begin_call(module, (args, kwargs), marks(caller), habits, modes)

@@ -13,10 +13,7 @@ from torch import Tensor, nn
 
 from tb_debugger_plugin.messages.graph import Phase
 from tb_debugger_plugin.probes.support.frames import Mark
-from tb_debugger_plugin.probes.torch.internals import (
-    next_sequence_number,
-    versions_of,
-)
+from tb_debugger_plugin.probes.torch.internals import next_sequence_number, versions_of
 from tb_debugger_plugin.probes.torch.model.model_state import ROOT
 from tb_debugger_plugin.probes.torch.model.passes import Passes
 from tb_debugger_plugin.probes.torch.ops.op_names import OpNames
@@ -86,9 +83,9 @@ class Chain:
     def drop_if_finite(self, entry: CallEntry, output: Any) -> bool:
         """Ends a call without gradients, and reads the device. False if that stays on the tape."""
         tape, results = self._tape, self._results(entry, output)
-        is_alone = results and len(tape.entries) == 1
-        is_alone = is_alone and not (entry.state and entry.state.written_tensors())
-        if is_alone and tape.drop_if_finite([self._backlog.total_of(results)]):
+        wrote = entry.state and entry.state.written_tensors()
+        is_all = results and len(tape.entries) == 1 and not wrote
+        if is_all and tape.drop_if_finite([self._backlog.total_of(results)]):
             return True
         # Or the backlog would be read once more, to no purpose.
         tape.catch_up()

@@ -97,27 +97,18 @@ class ModuleState:
     """A model's small buffers and what it is known to write, and after `save` its attributes."""
 
     __slots__ = (
-        *(
-            "_tensors",
-            "_tensor_versions",
-            "_copies",
-            "_forwards",
-            "_layouts",
-            "_values",
-            "_weights",
-        ),
+        *("_copies", "_forwards", "_layouts", "_tensors", "_values", "_weights", "_written_at"),
         *("contents", "has_ended", "has_old_versions", "is_saved", "outline", "versions"),
     )
 
     def __init__(self, outline: Outline, versions: WeightVersions | None = None) -> None:
+        """`versions` are an earlier call's, if nothing has been seen to write a weight since."""
         self.outline, self.is_saved, self.has_ended = outline, False, False
         self._values: Sequence[tuple[Any, ...]] = ()
         # The call itself may write a weight, and no hook hears of that.
         old = versions if versions and versions[0] is outline else None
-        self.versions, self.has_old_versions = (
-            old or (outline, outline.sum_of_versions()),
-            bool(old),
-        )
+        self.versions = old or (outline, outline.sum_of_versions())
+        self.has_old_versions = old is not None
         self._tensors: list[tuple[weakref.ref[nn.Module], str, Tensor]] = []
         for reference, are_changing in outline.with_buffers:
             for name, buffer in getattr(reference(), "_buffers", {}).items():
@@ -126,7 +117,7 @@ class ModuleState:
         for reference, name, is_copied in outline.written:
             if is_copied and (weight := _own_weight(reference(), name)) is not None:
                 self._tensors.append((reference, name, weight))
-        self._tensor_versions = internals.versions_of(list(map(_TENSOR, self._tensors)))
+        self._written_at = internals.versions_of(list(map(_TENSOR, self._tensors)))
         self.contents: list[Contents] = []
         written = self._save_contents() if outline.variables else ()
         self._copies = self._copy_tensors(written) if self._tensors or written else ()
@@ -183,9 +174,7 @@ class ModuleState:
     def written_tensors(self) -> list[Tensor]:
         """Of those that were copied, what has since been written by an op, or put in its place."""
         found = []
-        for (reference, name, old), version in zip(
-            self._tensors, self._tensor_versions, strict=True
-        ):
+        for (reference, name, old), version in zip(self._tensors, self._written_at, strict=True):
             now = getattr(reference(), "_buffers", {}).get(name, old) if self.is_saved else old
             if now is not old or internals.version(old) != version:
                 found.append(now)
