@@ -20,8 +20,8 @@ STEPS = {"Llama": 6, "MLP": 80, "GPT": 2, "CNN": 4}
 ROUNDS = {"Llama": 100, "MLP": 30, "GPT": 40, "CNN": 10}
 # A process is quicker or slower by a percent or two, by where its memory happens to lie.
 LAUNCHES = 3
-# The Llama lies so near its target that three launches could not tell on which side.
-LLAMA_LAUNCHES = 8
+# These lie so near their targets that three launches cannot tell on which side.
+CLOSE, CLOSE_LAUNCHES = ("Llama", "MLP"), 8
 TARGETS = {"Llama": 1.10, "MLP": 1.25, "GPT": 1.03, "CNN": 1.20}
 MEMORY_TARGET, MEMORY_STEPS = 1.05, 50
 
@@ -67,7 +67,7 @@ def evaluation() -> Result:
 
 def launched(workload: str, steps: int, rounds: int, brief: Sequence[str] = ()) -> list[Timed]:
     """The `brief` modes take part in the first launch only."""
-    found, count = [], LLAMA_LAUNCHES if workload.startswith("Llama") else LAUNCHES
+    found, count = [], CLOSE_LAUNCHES if workload.startswith(CLOSE) else LAUNCHES
     for own in (brief, *[()] * (count - 1)):
         with timed(WORKER, workload, MODES, steps, rounds, brief=own, warm_up=WARM_UP) as times:
             found.append(times)
