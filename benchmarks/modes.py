@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 
 ROUNDS = 20
 # For a mode that is slow, and is there only for comparison.
-BRIEF_ROUNDS = 5
+BRIEF_ROUNDS = 8
 COMPILED_TARGET = 1.05
 FINDING_SECONDS = 5
 

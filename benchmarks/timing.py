@@ -12,7 +12,7 @@ class Comparison:
 
 
 def compare(subject: Callable[[], float], baseline: Callable[[], float], rounds: int) -> Comparison:
-    """Run two timings in turns, and compare them."""
+    """Run two timings in turns, for an even number of rounds, and compare them."""
     seconds = take_turns({"baseline": baseline, "subject": subject}, rounds)
     return compare_times(seconds["subject"], seconds["baseline"])
 
@@ -29,10 +29,17 @@ def take_turns(timings: Mapping[str, Callable[[], float]], rounds: int) -> dict[
 
 
 def compare_times(subject: Sequence[float], baseline: Sequence[float]) -> Comparison:
-    """A ratio is taken within each round, so slow spells cancel."""
-    ratios = [ours / theirs for ours, theirs in zip(subject, baseline, strict=True)]
-    low, middle, high = quantiles(ratios)
+    """A ratio is taken within each pair of rounds, so slow spells and the order both cancel.
+
+    Of two timings, the one that goes first also ended the round before, and its caches are warm.
+    The ratios of single rounds fall into two clusters, and their median lands anywhere between.
+    """
+    pairs = zip(_pairs(subject), _pairs(baseline), strict=True)
+    low, middle, high = quantiles(ours / theirs for ours, theirs in pairs)
     ours, theirs = 1000 * median(subject), 1000 * median(baseline)
-    return Comparison(
-        middle, f"{ours:.1f} ms against {theirs:.1f} ms; quartiles {low:.2f}–{high:.2f}×"
-    )
+    spread = f"quartiles {low:.2f}–{high:.2f}×; {sum(subject) / sum(baseline):.2f}× in total"
+    return Comparison(middle, f"{ours:.1f} ms against {theirs:.1f} ms; {spread}")
+
+
+def _pairs(seconds: Sequence[float]) -> list[float]:
+    return [first + second for first, second in zip(seconds[::2], seconds[1::2], strict=True)]

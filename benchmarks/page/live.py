@@ -15,7 +15,7 @@ from benchmarks.tfdbg.ours import Ours, serve
 from benchmarks.timing import compare
 from tests.support.waiting import wait_for
 
-ROUNDS = 31
+ROUNDS = 32
 # The page asks about a running program every two seconds.
 TURN_SECONDS = 2
 PAUSES = 20

@@ -1,6 +1,7 @@
 """What the PyTorch probe costs in time and memory, beside `torch.autograd.detect_anomaly`."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -8,6 +9,7 @@ from benchmarks.modes import Timed, timed
 from benchmarks.program import start
 from benchmarks.pytorch import rules
 from benchmarks.results import Result
+from benchmarks.timing import take_turns
 
 WORKER = Path(__file__).with_name("worker.py")
 MB = 2**20
@@ -29,6 +31,7 @@ MEMORY_TARGET, MEMORY_STEPS = 1.05, 50
 def run() -> Iterator[Result]:
     for workload in STEPS:
         yield from overhead(workload)
+    yield control()
     yield evaluation()
     yield reads()
     yield peak_memory()
@@ -57,6 +60,18 @@ def peak_memory() -> Result:
     theirs, ours = (median(peak(mode) for _ in range(LAUNCHES)) for mode in MODES)
     detail = f"{ours / MB:.0f} MB against {theirs / MB:.0f} MB"
     return Result("PyTorch GPT, peak memory, `run`", ours / theirs, MEMORY_TARGET, "×", detail)
+
+
+def control() -> Result:
+    """Two plain processes. Its distance from 1 is the method's own error."""
+    steps, seconds = STEPS["Llama"], {mode: list[float]() for mode in ("plain", "control")}
+    for _ in range(CLOSE_LAUNCHES):
+        with start(WORKER, "Llama", "plain") as one, start(WORKER, "Llama", "plain") as other:
+            timings = {"plain": partial(one.run, steps), "control": partial(other.run, steps)}
+            take_turns(timings, WARM_UP // steps)
+            for mode, times in take_turns(timings, ROUNDS["Llama"]).items():
+                seconds[mode] += times
+    return Timed({}, seconds).ratio("PyTorch Llama, plain against plain", "control", None)
 
 
 def evaluation() -> Result:

@@ -8,7 +8,7 @@ from benchmarks.tfdbg.floor import Floor
 from benchmarks.tfdbg.ours import serve
 from benchmarks.timing import compare
 
-ROUNDS = 21
+ROUNDS = 22
 STEPS = 15
 
 
