@@ -75,6 +75,8 @@ class Reporter:
         self.catalog, self.running_lines = Catalog(), RunningLines()
         self.rules = Rules(options.ignore, self._warn, self._send_measures)
         self.history: deque[StepEnd] = deque(maxlen=HISTORY_STEPS)
+        # Of this run's first healthy step, which the history soon forgets.
+        self.first_loss = 0.0
         self.trains = self.has_steps = self.was_interrupted = False
         self._stepped_at = 0.0
         # What has ended the run, unless it takes another step, as a notebook's can.
@@ -202,6 +204,7 @@ class Reporter:
         self.note_training()
         self.history.append(end)
         if math.isfinite((end.loss or 0) + (end.gradient_norm or 0)):
+            self.first_loss = self.first_loss or end.loss or 0
             self.skips.note_healthy_step()
         self.send(end)
 
@@ -292,6 +295,7 @@ class Reporter:
         self.catalog.clear()
         self.rules = Rules(self._options.ignore, self._warn, self._send_measures)
         self.history.clear()
+        self.first_loss = 0.0
         self._edits.clear()
         self.skips, self._told, self._held_back, self._end = Skips(), [], {}, None
         self.error = ""

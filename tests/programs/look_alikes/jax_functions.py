@@ -138,6 +138,23 @@ def loss_spike_sentinel():
     train(lambda p, x, y: jnp.mean((mlp(p, x)[:, 0] - y) ** 2), weights(1), y=y, steps=24)
 
 
+def _converged(error):
+    """One target is off by so much, long after the loss has fallen to nearly nothing."""
+    x = np.random.default_rng(2).normal(size=(500, 16, 7)).astype("float32")
+    x, y = x[..., :6], x[..., 0] + 0.002 * x[..., 6]
+    y[490, 3] += error
+    start = {"w": jnp.full(6, 0.1)}
+    train(lambda p, x, y: jnp.mean((x @ p["w"] - y) ** 2), start, optax.sgd(0.1), x, y, steps=500)
+
+
+def healthy_hard_sample_long_after_convergence():
+    _converged(1)
+
+
+def loss_spike_long_after_convergence():
+    _converged(-99)
+
+
 def batch_mixing_softmax_along_the_batch():
     def loss(p, x, y):
         return -jnp.mean(jax.nn.one_hot(y, 3) * jax.nn.log_softmax(mlp(p, x), axis=0))

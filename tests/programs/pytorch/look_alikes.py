@@ -321,6 +321,23 @@ def loss_spike_by_a_wrong_unit():
     train(model, lambda x, _: F.mse_loss(model(x), x), data)
 
 
+def _converged(error):
+    """One target is off by so much, long after the loss has fallen to nearly nothing."""
+    model = nn.Linear(6, 1)
+    data = [(x, x[:, :1] + 0.002 * torch.randn(SIZE, 1)) for x, _ in batches(500)]
+    data[490][1][3] += error
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    train(model, lambda x, y: F.mse_loss(model(x), y), data, optimizer)
+
+
+def healthy_hard_sample_long_after_convergence():
+    _converged(1)
+
+
+def loss_spike_long_after_convergence():
+    _converged(-99)
+
+
 def healthy_clip_of_a_scaled_limit():
     scaled(lambda weights, scale: nn.utils.clip_grad_norm_(weights, 0.1 * scale))
 

@@ -23,9 +23,9 @@ _LEAST_RISE = 2
 Norms: TypeAlias = tuple[float | None, float | None]
 
 
-def is_spike(loss: float | None, norms: Norms, before: Sequence[StepEnd]) -> bool:
-    """Cheap enough for every step."""
-    if loss is None or len(before) < _FIRST_STEPS:
+def is_spike(loss: float | None, norms: Norms, before: Sequence[StepEnd], first: float) -> bool:
+    """Cheap enough for every step. No loss below the run's `first` is one, however low the rest."""
+    if loss is None or loss <= abs(first) or len(before) < _FIRST_STEPS:
         return False
     if not _LOSS_FACTOR * abs(before[-1].loss or loss) < loss < math.inf:
         return False

@@ -194,7 +194,8 @@ class RuleWatcher:
             self._spike = None
             if not loss_spike.has_stayed(spike.end, end):
                 self._tell(spike, spike.end.step)
-        if not loss_spike.is_spike(end.loss, (end.gradient_norm, None), history):
+        norms = end.gradient_norm, None
+        if not loss_spike.is_spike(end.loss, norms, history, self._reporter.first_loss):
             return
         # The norm of the weights is from after the step, so the step before has to tell.
         weights = [each.parameter_norm for each in history if each.parameter_norm]

@@ -60,7 +60,7 @@ class RuleWatcher:
         """Whether the step that has just been measured calls for a replay."""
         stats, reporter = self._stats, self._reporter
         norms = stats.gradient_norm, stats.parameter_norm
-        is_spike = loss_spike.is_spike(stats.loss, norms, reporter.history)
+        is_spike = loss_spike.is_spike(stats.loss, norms, reporter.history, reporter.first_loss)
         return is_spike and reporter.rules.book.wants(loss_spike.NAME) and not reporter.has_finding
 
     def after_backward(self, losses: Sequence[Any], is_spike: bool) -> None:
