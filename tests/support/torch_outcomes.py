@@ -35,13 +35,9 @@ _CARRIED = [
     *("in_a_list", "in_a_new_dict", "in_an_object", "in_a_queue", "in_place_state", "in_a_closure"),
     *("in_slots", "in_a_library_object", "large_array"),
     *("iterated_by_the_loop", "in_a_strict_dict", "in_a_set", "shared_with_a_process"),
-    *(
-        "beside_an_escaped_tensor",
-        "dropped_by_the_model",
-        "array_beside_a_thread",
-        "array_of_a_thread",
-    ),
-    "long_table_beside_a_thread",
+    *("beside_an_escaped_tensor", "dropped_by_the_model", "array_of_a_thread"),
+    *("array_beside_a_thread", "long_table_beside_a_thread"),
+    *("mapped_array_of_a_worker", "long_table_of_a_worker"),
     *("in_a_long_table", "in_a_library_object_without_numbers", "steps_a_scheduler"),
 ]
 # The step of the harm, the culprit's phase, and a part of its type.

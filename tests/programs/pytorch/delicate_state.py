@@ -166,6 +166,49 @@ def array_of_a_thread():
     return agent, step
 
 
+def _written_by_jobs(state, write, count):
+    """A worker runs whatever it is given, so its frames name nothing of what it will write.
+
+    Here it writes during every call, the replay too.
+    """
+    jobs, replies, calls = (queue.SimpleQueue() for _ in range(3))
+
+    def work():
+        replies.put(None)
+        while jobs.get()() is not False:
+            replies.put(None)
+
+    def put(*_):
+        jobs.put(lambda: write(model.state))
+        replies.get(timeout=10)
+        calls.put(None)
+
+    def step(x, weight):
+        thread = threading.Thread(target=work)
+        thread.start()
+        replies.get()
+        loss = train(x, weight)
+        jobs.put(lambda: False)
+        thread.join()
+        EFFECTS.append(calls.qsize() - count(model.state))
+        return loss
+
+    model, train = carrying(state, lambda _: 0, put)
+    return model, step
+
+
+def mapped_array_of_a_worker():
+    def write(array):
+        array[0] += 1
+
+    return _written_by_jobs(np.frombuffer(mmap.mmap(-1, 8), np.uint8), write, lambda x: int(x[0]))
+
+
+def long_table_of_a_worker():
+    table = {key: [] for key in range(1_000)}
+    return _written_by_jobs(table, lambda x: x[7].append(None), lambda x: len(x[7]))
+
+
 def in_a_long_table():
     def put(model, _):
         EFFECTS.append(len(model.state[7]))
