@@ -93,6 +93,7 @@ ANSWERS = {
     "validation_with_every_label_ignored": harmed("labels", "Nothing is counted here", step=8),
     "validation_of_one_token": HEALTHY,
     "validation_loss_with_an_axis": harmed("relative", "The evaluation loss is +inf", step=8),
+    "validation_losses_with_an_axis_read_later": harmed("later", "evaluation loss is +inf", step=8),
     "sparse_gradients_of_two_calls": harmed("root", "in the gradient of sqrt"),
     "scaler": HEALTHY,
     "scaler_that_skips_for_ever": stalled("root", 20, 15, 10, []),

@@ -587,6 +587,15 @@ def validation_loss_with_an_axis():
     _train(between=validate)
 
 
+def validation_losses_with_an_axis_read_later():
+    def loss_of(model, is_bad):
+        target = torch.full((1,), float(not is_bad))
+        return model(torch.randn(4))[:1].abs() / target  # later
+
+    losses = []
+    _train(loss_of=loss_of, between=lambda *given: losses.append(loss_of(*given)))
+
+
 def sparse_gradients_of_two_calls():
     torch.manual_seed(0)
     table = nn.Embedding(50, 4, sparse=True)

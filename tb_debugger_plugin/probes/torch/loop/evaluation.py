@@ -8,7 +8,7 @@ import torch
 from tb_debugger_plugin.diagnosis.nonfinite import harms
 from tb_debugger_plugin.diagnosis.nonfinite.harms import Harm, HarmKind
 from tb_debugger_plugin.diagnosis.nonfinite.kinds import NAN
-from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin
+from tb_debugger_plugin.diagnosis.nonfinite.provenance import Origin, Write
 from tb_debugger_plugin.diagnosis.nonfinite.walk import Trail, trace_write
 from tb_debugger_plugin.probes.reporting.reporter import Reporter
 from tb_debugger_plugin.probes.torch import elements
@@ -36,8 +36,7 @@ class Evaluation:
         parts, skips = self._tracer.parts, self._reporter.skips
         writes = [w for w in parts.provenance.scalars if w.occurrence.step == parts.steps.number]
         if not self._tracer.fetches.has_bad_number:
-            # One with axes may be any tensor inside a model, for a single sample or token.
-            writes = [each for each in writes if not each.snapshot.shape]
+            writes = list(filter(self._may_be_loss, writes))
         trails = [
             each for each in map(trace_write, writes) if each and not skips.is_aftermath(each)
         ]
@@ -57,6 +56,13 @@ class Evaluation:
     def harm(self) -> Harm | None:
         found = filter(None, (self.bad_loss(), self._output))
         return min(found, key=lambda harm: _is_from_tape(harm.trail), default=None)
+
+    def _may_be_loss(self, write: Write) -> bool:
+        """One with axes may be any tensor inside a model, for a single sample or token."""
+        op = write.occurrence.op
+        is_on_loss_line = op.line is not None and op.line[:2] in self._tracer.parts.names.loss_lines
+        is_in_library_model = op.scope and op.frames and op.frames[-1].library
+        return not write.snapshot.shape or (is_on_loss_line and not is_in_library_model)
 
     def _on_op(self, args: Sequence[Any], results: Sequence[Any]) -> None:
         """To pick the finite rows, or to mask the others, deals with it. `argmax` does not."""
