@@ -148,7 +148,7 @@ def _converged(error):
 
 
 def healthy_hard_sample_long_after_convergence():
-    _converged(1)
+    _converged(8)
 
 
 def loss_spike_long_after_convergence():

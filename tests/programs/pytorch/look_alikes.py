@@ -276,6 +276,14 @@ def healthy_experts_behind_a_sort():
     train_speaker(speaker(_routed, **_experts()))
 
 
+def healthy_gates_sorted_with_their_tokens():
+    def mix(m, x):
+        gates, order = m.router(x).sigmoid().sort(1)
+        return x + (m.expert(x).gather(1, order) * gates).gather(1, order.argsort(1))
+
+    train_speaker(speaker(mix, router=nn.Linear(8, 8), expert=nn.Linear(8, 8)))
+
+
 def future_leak_before_experts():
     train_speaker(speaker(lambda m, x: _routed(m, attend(x)), **_experts()))
 
@@ -321,21 +329,25 @@ def loss_spike_by_a_wrong_unit():
     train(model, lambda x, _: F.mse_loss(model(x), x), data)
 
 
-def _converged(error):
+def _converged(error, offset=0):
     """One target is off by so much, long after the loss has fallen to nearly nothing."""
     model = nn.Linear(6, 1)
-    data = [(x, x[:, :1] + 0.002 * torch.randn(SIZE, 1)) for x, _ in batches(500)]
+    data = [(x, x[:, :1] + offset + 0.002 * torch.randn(SIZE, 1)) for x, _ in batches(500)]
     data[490][1][3] += error
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     train(model, lambda x, y: F.mse_loss(model(x), y), data, optimizer)
 
 
 def healthy_hard_sample_long_after_convergence():
-    _converged(1)
+    _converged(8)
 
 
 def loss_spike_long_after_convergence():
     _converged(-99)
+
+
+def loss_spike_below_the_first_loss_of_uncentred_targets():
+    _converged(-99, offset=200)
 
 
 def healthy_clip_of_a_scaled_limit():

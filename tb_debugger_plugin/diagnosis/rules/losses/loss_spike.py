@@ -14,8 +14,10 @@ NAME = "loss-spike"
 _FIRST_STEPS = 10
 _RECENT = 50
 _LOSS_FACTOR, _GRADIENT_FACTOR = 100, 30
-# Once the loss is near zero, a sample that is merely hard is far above the rest.
+# Once the loss is near zero, a hard sample or an overshoot of Adam's is far above the rest.
 _OVER_ALL = 10
+# The most that the run's first loss counts for. A higher one tells only of the targets' offset.
+_MOST_UNTRAINED = 10
 # Of a weight in the loss. Where the program has raised one so much, that may be all that happened.
 _LEAST_RISE = 2
 
@@ -24,15 +26,14 @@ Norms: TypeAlias = tuple[float | None, float | None]
 
 
 def is_spike(loss: float | None, norms: Norms, before: Sequence[StepEnd], first: float) -> bool:
-    """Cheap enough for every step. No loss below the run's `first` is one, however low the rest."""
-    if loss is None or loss <= abs(first) or len(before) < _FIRST_STEPS:
+    """Cheap enough for every step. `first` is the loss that the run began with."""
+    if loss is None or len(before) < _FIRST_STEPS:
         return False
     if not _LOSS_FACTOR * abs(before[-1].loss or loss) < loss < math.inf:
         return False
     (gradient, weights), (usual, usual_gradient) = norms, _usual(before)
-    is_high = loss > _LOSS_FACTOR * usual and loss > _OVER_ALL * max(
-        abs(x.loss or 0) for x in before
-    )
+    highest = max(min(abs(first), _MOST_UNTRAINED), *(abs(x.loss or 0) for x in before))
+    is_high = loss > _LOSS_FACTOR * usual and loss > _OVER_ALL * highest
     is_steep = gradient is None or _GRADIENT_FACTOR * usual_gradient <= gradient < math.inf
     return is_high and is_steep and not has_jumped(before[-1].parameter_norm, weights)
 
@@ -69,7 +70,8 @@ def check(fact: Loss, run: Run) -> Fault | None:
         step.loss.maker.op if step and step.loss.maker else fact.op,
         f"the loss jumps from at most {usual:.3g} to {loss:.3g}{norms}",
         "One such update can undo the training so far, and it swamps an optimizer's averages.",
-        "Mend or drop these samples. Look for a number that marks a missing value, or a wrong unit."
+        "Look in these samples for a number that marks a missing value, or a wrong unit, and mend "
+        "or drop them. If they are sound, the last update overshot: lower the learning rate."
         if has_sample
         else "",
         context=context,

@@ -67,9 +67,13 @@ def differences(wanted: Use, change: Change) -> tuple[Tensor, list[tuple[Node, f
 
 
 def _keep_choices(node: Node, old: "_Run", new: "_Run") -> None:
-    """A router's must stay, since the ops after it have each expert's count as a plain number."""
+    """A router's must stay, since the ops after it have each expert's count as a plain number.
+
+    Sorted values stay too. In a new order, they would no longer be those of their indices.
+    """
+    is_sort = node.operator.function == "sort"
     for use in node.outputs:
-        if use and use.view.nbytes and use.view.dtype is torch.int64:
+        if use and use.view.nbytes and (is_sort or use.view.dtype is torch.int64):
             new.tensor(use).copy_(old.tensor(use))
 
 
