@@ -15,6 +15,8 @@ from tests.support.waiting import wait_for
 ROUNDS = 20
 # For a mode that is slow, and is there only for comparison.
 BRIEF_ROUNDS = 8
+# Two processes with no debugger. How far their ratio is from 1 is the method's own error.
+CONTROL = ("plain", "control")
 COMPILED_TARGET = 1.05
 FINDING_SECONDS = 5
 
@@ -54,8 +56,9 @@ def timed(
         }
         timings = {mode: partial(program.run, steps) for mode, program in programs.items()}
         take_turns(timings, 2 if warm_up is None else math.ceil(warm_up / steps))
-        # A probe that misses the steps would pass for a fast one.
-        wait_for(programs["run"].has_recorded_steps, "the probe to see a step", timeout=10)
+        if modes != CONTROL:
+            # A probe that misses the steps would pass for a fast one.
+            wait_for(programs["run"].has_recorded_steps, "the probe to see a step", timeout=10)
         seconds: dict[str, list[float]] = {mode: [] for mode in programs}
         first = min(rounds, BRIEF_ROUNDS) if brief else rounds
         for playing, count in ((programs, first), (modes, rounds - first)):

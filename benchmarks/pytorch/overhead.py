@@ -1,15 +1,13 @@
 """What the PyTorch probe costs in time and memory, beside `torch.autograd.detect_anomaly`."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.modes import Timed, timed
+from benchmarks.modes import CONTROL, Timed, timed
 from benchmarks.program import start
 from benchmarks.pytorch import rules
 from benchmarks.results import Result
-from benchmarks.timing import take_turns
 
 WORKER = Path(__file__).with_name("worker.py")
 MB = 2**20
@@ -63,15 +61,8 @@ def peak_memory() -> Result:
 
 
 def control() -> Result:
-    """Two plain processes. Its distance from 1 is the method's own error."""
-    steps, seconds = STEPS["Llama"], {mode: list[float]() for mode in ("plain", "control")}
-    for _ in range(CLOSE_LAUNCHES):
-        with start(WORKER, "Llama", "plain") as one, start(WORKER, "Llama", "plain") as other:
-            timings = {"plain": partial(one.run, steps), "control": partial(other.run, steps)}
-            take_turns(timings, WARM_UP // steps)
-            for mode, times in take_turns(timings, ROUNDS["Llama"]).items():
-                seconds[mode] += times
-    return Timed({}, seconds).ratio("PyTorch Llama, plain against plain", "control", None)
+    times = pooled(launched("Llama", STEPS["Llama"], ROUNDS["Llama"], modes=CONTROL))
+    return times.ratio("PyTorch Llama, plain against plain", "control", None)
 
 
 def evaluation() -> Result:
@@ -80,17 +71,21 @@ def evaluation() -> Result:
     return times.ratio("PyTorch Llama, evaluation, `run`", "run", TARGETS["Llama"])
 
 
-def launched(workload: str, steps: int, rounds: int, brief: Sequence[str] = ()) -> list[Timed]:
+def launched(
+    workload: str, steps: int, rounds: int, brief: Sequence[str] = (), modes: Sequence[str] = MODES
+) -> list[Timed]:
     """The `brief` modes take part in the first launch only."""
     found, count = [], CLOSE_LAUNCHES if workload.startswith(CLOSE) else LAUNCHES
     for own in (brief, *[()] * (count - 1)):
-        with timed(WORKER, workload, MODES, steps, rounds, brief=own, warm_up=WARM_UP) as times:
+        with timed(WORKER, workload, modes, steps, rounds, brief=own, warm_up=WARM_UP) as times:
             found.append(times)
     return found
 
 
 def pooled(launches: Sequence[Timed]) -> Timed:
-    return Timed({}, {mode: [x for each in launches for x in each.seconds[mode]] for mode in MODES})
+    """Of the modes that took part in them all."""
+    modes = launches[-1].seconds
+    return Timed({}, {mode: [x for each in launches for x in each.seconds[mode]] for mode in modes})
 
 
 def reads() -> Result:
