@@ -13,7 +13,7 @@ from torch import nn
 
 from tb_debugger_plugin.probes.support.frames import is_users, is_users_class, of_other_threads
 from tb_debugger_plugin.probes.torch import containers, internals
-from tb_debugger_plugin.probes.torch.reach import enclosed_by
+from tb_debugger_plugin.probes.torch.reach import enclosed_by, users_code
 
 # How many calls and attributes are followed from a frame, and how far its objects are looked into.
 _MAX_STEPS, _MAX_NESTING = 4, 3
@@ -55,10 +55,8 @@ def _is_users(frame: types.FrameType) -> bool:
 
 def _is_job(item: Any) -> bool:
     """Whether a thread that takes it from a list could run the user's code by it."""
-    if type(item) is types.FunctionType:
-        return is_users[item.__code__.co_filename]
     is_own = is_users_class(type(item)) and containers.fields_of(item) is not None
-    return is_own or type(item) in (types.MethodType, functools.partial)
+    return is_own or bool(users_code(item)) or type(item) in (types.MethodType, functools.partial)
 
 
 def _is_given_jobs(stack: Sequence[types.FrameType]) -> bool:
@@ -71,10 +69,11 @@ def _is_given_jobs(stack: Sequence[types.FrameType]) -> bool:
 def _named_by(frame: types.FrameType) -> list[Any]:
     """A thread that waits will go on to call the functions that it names, so those count too."""
     names = set(frame.f_code.co_names)
-    found = {id(x): x for x in (*frame.f_locals.values(), *map(frame.f_globals.get, names))}
+    first: list[Any] = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
+    found = {id(x): x for x in first}
     for _ in range(_MAX_STEPS):
         for item in list(found.values())[:_MAX_VISITS]:
-            if type(item) is types.FunctionType and is_users[item.__code__.co_filename]:
+            if users_code(item):
                 names.update(item.__code__.co_names)
                 more = [*map(item.__globals__.get, item.__code__.co_names), *enclosed_by(item)]
                 found |= {id(each): each for each in more}
